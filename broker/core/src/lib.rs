@@ -1,0 +1,1 @@
+//! The message model and every messaging rule, without I/O.

@@ -1,0 +1,1 @@
+//! Drives the core from client connections and a log.

@@ -1,0 +1,1 @@
+//! Segments, checkpoints and message bodies on a local disk.

@@ -1,0 +1,1 @@
+//! Raft mastership, replication and relay.

@@ -1,0 +1,1 @@
+//! Tests with real processes and real clients.
