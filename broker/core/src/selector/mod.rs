@@ -1,0 +1,135 @@
+//! JMS message selectors, as ActiveMQ Classic reads them.
+//!
+//! Where Classic departs from the JMS specification, so does this module, and an application selects the same
+//! messages on both:
+//!
+//! - `NOT` binds like a sign, so `NOT a = 1` is `(NOT a) = 1`.
+//! - `/` and `%` always work on doubles, and `+` appends anything to a string.
+//! - Values of unlike types compare as false, not unknown. A byte or short is widened only on the left.
+//! - `a = b` is false if only `b` is absent, and true if both are.
+//! - The prefix `convert_string_expressions:` lets strings be compared with numbers and booleans.
+//!
+//! Where Classic throws while evaluating, the natural value is used, or unknown if there is none (`'a' * 2`).
+//! `XPATH`, `XQUERY`, functions and integers beyond 64 bits are refused.
+
+mod expression;
+mod field;
+mod like;
+mod operand;
+mod parser;
+#[cfg(test)]
+mod tests;
+mod token;
+
+use std::fmt;
+use std::sync::Arc;
+
+use expression::{Context, Expression};
+
+use crate::message::Head;
+
+/// The longest selector, in bytes.
+pub const BYTES_MAX: usize = 65_535;
+/// How deep parentheses, signs and `NOT` may nest. A chain of operators does not nest.
+pub const DEPTH_MAX: usize = 100;
+/// The longest `LIKE` pattern, in bytes. Matching costs at most this many steps for each character of the text.
+pub const PATTERN_BYTES_MAX: usize = 1024;
+
+const CONVERT_STRINGS: &str = "convert_string_expressions:";
+
+/// A parsed selector. Clones share it.
+#[derive(Clone)]
+pub struct Selector(Arc<Parsed>);
+
+struct Parsed {
+    text: String,
+    condition: Expression,
+    converts_strings: bool,
+}
+
+impl Selector {
+    /// A blank text is an error: "no selector" is the caller's `None`.
+    pub fn parse(text: &str) -> Result<Self, SelectorError> {
+        let converts_strings = text.starts_with(CONVERT_STRINGS);
+        let start = if converts_strings { CONVERT_STRINGS.len() } else { 0 };
+        let parsed = match text.len() {
+            length if length > BYTES_MAX => Err(Cause::TooLong(length).at(BYTES_MAX)),
+            _ => parser::parse(text, start),
+        };
+        let condition = parsed.map_err(|Fault { offset, cause }| SelectorError {
+            position: text.char_indices().take_while(|&(index, _)| index < offset).count() + 1,
+            cause,
+        })?;
+        Ok(Self(Arc::new(Parsed { text: text.to_owned(), condition, converts_strings })))
+    }
+
+    /// As it was given.
+    pub fn text(&self) -> &str {
+        &self.0.text
+    }
+
+    /// Whether the condition is true, rather than false or unknown, of a message that may have reached an
+    /// application `redeliveries` times before.
+    pub fn matches(&self, head: &Head, redeliveries: u32) -> bool {
+        let context = Context { head, redeliveries, converts_strings: self.0.converts_strings };
+        self.0.condition.evaluate(&context).truth() == Some(true)
+    }
+}
+
+impl fmt::Debug for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Selector").field(&self.text()).finish()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("invalid selector at character {position}: {cause}")]
+pub struct SelectorError {
+    /// Counted from 1.
+    position: usize,
+    cause: Cause,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+enum Cause {
+    #[error("it is {0} bytes long; the limit is {BYTES_MAX}")]
+    TooLong(usize),
+    #[error("it nests more than {DEPTH_MAX} deep; drop needless parentheses")]
+    TooDeep,
+    #[error("a LIKE pattern may be at most {PATTERN_BYTES_MAX} bytes long")]
+    PatternTooLong,
+    #[error("unexpected {0:?}; names are ASCII letters, digits, _ and $, and strings go in single quotes")]
+    Character(char),
+    #[error("this {0} is never closed")]
+    Unclosed(&'static str),
+    #[error("this integer does not fit in 64 bits; write it with a decimal point")]
+    IntegerTooLarge,
+    #[error("an integer that starts with 0 is octal and has no digit above 7")]
+    NotOctal,
+    #[error("expected {0}")]
+    Expected(&'static str),
+    #[error("expected a condition, not a number or string")]
+    NotACondition,
+    #[error("only numbers and properties can be compared by size")]
+    NotOrdered,
+    #[error("NULL cannot be compared; use IS NULL or IS NOT NULL")]
+    NullCompared,
+    #[error("TRUE and FALSE cannot be compared with a number or string")]
+    BooleanCompared,
+    #[error("IN needs the name of a property or header on its left")]
+    InWithoutName,
+    #[error("{0} is not supported; select on a message property instead")]
+    Unsupported(String),
+}
+
+impl Cause {
+    fn at(self, offset: usize) -> Fault {
+        Fault { offset, cause: self }
+    }
+}
+
+/// An error that is still placed in bytes.
+struct Fault {
+    offset: usize,
+    cause: Cause,
+}
