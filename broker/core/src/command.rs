@@ -1,0 +1,194 @@
+//! What a connection can ask of the broker, and what it is told. Every gateway translates to and from these.
+//!
+//! Commands of one connection take effect in order, except that a send may be held (by a full queue, or while
+//! it is logged in pieces) and then holds the later sends of its [`LaneId`], the end of its transaction and
+//! [`Command::Close`]. Replies wait until what they relied on is durable, so they may come in another order.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::message::Envelope;
+use crate::{Destination, Refusal, Sequence};
+
+/// Chosen by the runtime, never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnectionId(pub u64);
+
+/// Chosen by the gateway and echoed in the reply; the core gives it no meaning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RequestId(pub u64);
+
+/// Chosen by the gateway, unique within its connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConsumerId(pub u64);
+
+/// Chosen by the gateway, unique within its connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ProducerId(pub u64);
+
+/// The sends of one connection that must stay in order: a JMS session's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LaneId(pub u64);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Xid {
+    pub format: i32,
+    pub global: Bytes,
+    pub branch: Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum TransactionId {
+    /// Unique within its connection.
+    Local(u64),
+    Xa(Xid),
+}
+
+#[derive(Clone, Debug)]
+pub enum Command {
+    /// Must come first. Evicts an older connection with the same [`Client::id`]. Repeating it changes nothing.
+    Open(Client),
+    /// Ends the connection in order: waits for its held sends, drops what it owns, and replies once its
+    /// settlements are durable. Merely dropping a connection counts as a crash.
+    Close { seen: Seen },
+    /// Announces a producer, for advisories, and creates its destination. Sending needs no producer.
+    AddProducer { producer: ProducerId, name: String, destination: Option<Destination> },
+    RemoveProducer(ProducerId),
+    /// The reply is the confirm.
+    Send { lane: LaneId, transaction: Option<TransactionId>, message: Box<Envelope> },
+    /// Nothing is delivered before the reply. Repeating it changes nothing.
+    AddConsumer { consumer: ConsumerId, subscription: Box<Subscription> },
+    /// Returns what the consumer has not settled.
+    RemoveConsumer { consumer: ConsumerId, seen: Seen },
+    SetPrefetch { consumer: ConsumerId, prefetch: u32 },
+    /// Grants one message to a consumer with a prefetch of 0, replacing its earlier grant. If none has come
+    /// after `wait`, the answer is [`Event::Nothing`]; `None` waits for ever.
+    Pull { consumer: ConsumerId, wait: Option<Duration> },
+    /// A span that does not match what the consumer holds settles nothing and dooms the transaction, if there
+    /// is one. That is no error: it is how an acknowledgement from before a reconnect looks.
+    Settle { consumer: ConsumerId, span: Span, outcome: Outcome },
+    /// Repeating it changes nothing, which is also how a second connection joins an XA branch.
+    Begin(TransactionId),
+    /// Makes the transaction fail when it ends, because the gateway had to refuse one of its commands.
+    Doom { transaction: TransactionId, reason: String },
+    /// Replies [`Reply::Prepared`].
+    Prepare(Xid),
+    /// `one_phase` is true for every local transaction.
+    Commit { transaction: TransactionId, one_phase: bool },
+    /// Undoes sends and settlements. Messages stay with their consumer if it is still there.
+    Rollback(TransactionId),
+    /// Replies [`Reply::InDoubt`].
+    Recover,
+    /// A temporary destination belongs to the connection that creates it.
+    CreateDestination(Destination),
+    DeleteDestination(Destination),
+    /// Deletes this connection's durable subscription of that name, with its backlog.
+    Unsubscribe { name: String },
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Client {
+    /// The client's own name for the connection, the same after a reconnect.
+    pub id: String,
+    /// Names durable subscriptions; only one connection at a time may use it.
+    pub client_id: Option<String>,
+    pub user: Option<String>,
+    pub address: String,
+    /// The client reconnects by itself, so its temporary destinations outlast a lost socket for a while.
+    pub reconnects: bool,
+    /// This is such a reconnect, so commands may be replays.
+    pub resumed: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Subscription {
+    /// The client's name for the consumer, for advisories.
+    pub name: String,
+    pub destination: Destination,
+    pub selector: Option<String>,
+    /// The name of a durable subscription to a topic.
+    pub durable: Option<String>,
+    /// How many messages the consumer may hold that are neither settled nor [`Outcome::Seen`].
+    pub prefetch: u32,
+    pub priority: i8,
+    pub exclusive: bool,
+    pub no_local: bool,
+    /// Shows what the queue holds now, then [`Event::Nothing`]. Settling removes nothing.
+    pub browser: bool,
+}
+
+/// Which of a departing consumer's unsettled messages may have reached the application.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Seen {
+    None,
+    /// Those delivered up to this one, which may be another consumer's.
+    Through(Sequence),
+    Unknown,
+}
+
+/// Some of a consumer's unsettled messages, in the order they were delivered to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Span {
+    One(Sequence),
+    /// With no `first`, from the oldest. It does not match if it would cover more than `count_max` messages.
+    Range { first: Option<Sequence>, last: Sequence, count_max: u32 },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// The application holds everything up to the span's end. Frees the window and settles nothing.
+    Seen,
+    /// Consumed: now, or when the transaction commits.
+    Consumed(Option<TransactionId>),
+    /// The client's clock says that it has expired.
+    Expired,
+    /// To be dead-lettered.
+    Rejected(Rejection),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Rejection {
+    pub cause: String,
+    /// How often the client says it delivered the message, its own retries included.
+    pub deliveries: Option<u32>,
+    /// The client withheld it as a repeat after a reconnect. Such dead letters are counted apart.
+    pub repeat: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reply {
+    Done,
+    /// With `read_only` the branch did no work and is finished.
+    Prepared { read_only: bool },
+    InDoubt(Vec<Xid>),
+}
+
+/// What a connection is told, in order. The core names messages by locator; the runtime reads them.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event<M> {
+    /// `request` is `None` only for the refusal of a command that asked for no reply.
+    Reply { request: Option<RequestId>, result: Result<Reply, Refusal> },
+    Delivery(Delivery<M>),
+    /// A pull has timed out, or a browser has seen everything.
+    Nothing(ConsumerId),
+    /// Policy allows the consumer a smaller prefetch than it asked for; a client that acknowledges in batches
+    /// must be told.
+    PrefetchCapped { consumer: ConsumerId, prefetch: u32 },
+    /// The broker has dropped the connection, for this reason. Close the socket.
+    Evicted(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Delivery<M> {
+    pub consumer: ConsumerId,
+    /// Names this copy in a [`Span`]. Positive, below 2^60, and the same after a reconnect or a failover.
+    pub sequence: Sequence,
+    pub message: M,
+    /// The queue that the copy sits in; `None` for a subscription to a topic.
+    pub queue: Option<Destination>,
+    /// How often it may have reached an application before.
+    pub redeliveries: u32,
+    /// The consumer has just become the owner of the message's group.
+    pub starts_group: bool,
+}

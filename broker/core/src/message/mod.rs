@@ -1,0 +1,149 @@
+//! The one message model: typed headers and properties, a body that the broker never opens, and the extras of
+//! the protocol that the message came by.
+
+mod amendment;
+mod convert;
+mod notice;
+mod stored;
+
+use std::fmt;
+
+use bytes::Bytes;
+
+pub(crate) use amendment::Amendment;
+pub use notice::{ConnectionNotice, ConsumerNotice, Notice, ProducerNotice, Subject};
+pub(crate) use stored::PIECE_BYTES;
+pub use stored::{Envelope, FormatError, Home, Locator};
+
+use crate::{Destination, Timestamp};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Message {
+    pub head: Head,
+    pub body: Bytes,
+}
+
+/// All of a message but its body.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Head {
+    pub id: MessageId,
+    /// As the producer wrote it. In a delivery, the one queue or topic that this copy went to.
+    pub destination: Destination,
+    pub persistent: bool,
+    /// From 0 to 9; more counts as 9.
+    pub priority: u8,
+    pub timestamp: Option<Timestamp>,
+    pub expires: Option<Timestamp>,
+    pub correlation_id: Option<String>,
+    pub reply_to: Option<Destination>,
+    /// `JMSType`.
+    pub type_name: Option<String>,
+    pub group: Option<String>,
+    /// A negative number closes the group.
+    pub group_sequence: i32,
+    pub user: Option<String>,
+    pub original_destination: Option<Destination>,
+    pub properties: Properties,
+    pub body_kind: BodyKind,
+    pub body_encoding: BodyEncoding,
+    pub extras: Option<Extras>,
+    /// Set on advisories, which only the broker makes.
+    pub notice: Option<Box<Notice>>,
+}
+
+/// `producer` and `sequence` identify a resend; with an empty `producer` the message is not audited.
+///
+/// The broker's own ids have a `producer` of the form `ID:NAME:1:1:1`, as a Java client's do.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct MessageId {
+    pub producer: String,
+    pub sequence: u64,
+    /// What applications see, where that is not `producer:sequence`.
+    pub text: Option<String>,
+}
+
+impl fmt::Display for MessageId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.text {
+            Some(text) => f.write_str(text),
+            None => write!(f, "{}:{}", self.producer, self.sequence),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum BodyKind {
+    #[default]
+    Empty,
+    Text,
+    Bytes,
+    Map,
+    Stream,
+    Object,
+    /// A reference to content kept elsewhere.
+    Blob,
+}
+
+/// How the body's bytes are laid out. Bodies are stored as they arrived, so a protocol gets back what it sent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum BodyEncoding {
+    /// UTF-8 for text, else the bytes themselves.
+    #[default]
+    Plain,
+    /// As ActiveMQ clients write each kind of body.
+    Java,
+    /// The same, compressed by the client.
+    JavaDeflated,
+}
+
+/// Fields that mean something only to one protocol.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Extras {
+    OpenWire(Bytes),
+}
+
+/// How deep lists and maps may nest in a property. Gateways refuse more.
+pub const VALUE_DEPTH_MAX: usize = 16;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value {
+    Null,
+    Bool(bool),
+    Byte(i8),
+    Short(i16),
+    Int(i32),
+    Long(i64),
+    Float(f32),
+    Double(f64),
+    /// One UTF-16 code unit.
+    Char(u16),
+    Text(String),
+    Bytes(Bytes),
+    List(Vec<Value>),
+    Map(Properties),
+}
+
+impl From<&str> for Value {
+    fn from(text: &str) -> Self {
+        Self::Text(text.to_owned())
+    }
+}
+
+/// Named values, in the order they were sent.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Properties(pub Vec<(String, Value)>);
+
+impl Properties {
+    pub fn get(&self, name: &str) -> Option<&Value> {
+        self.0.iter().find(|(key, _)| key == name).map(|(_, value)| value)
+    }
+
+    pub fn set(&mut self, name: &str, value: Value) {
+        self.remove(name);
+        self.0.push((name.to_owned(), value));
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.0.retain(|(key, _)| key != name);
+    }
+}

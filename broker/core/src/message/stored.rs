@@ -1,0 +1,126 @@
+//! A message as bytes: how it is sealed for storage, where its pieces are found, and how it is opened again.
+//!
+//! Sealing and opening are the costly steps, so they run on connections' threads and not in the core's.
+
+use bytes::{Buf, Bytes};
+use ferrymq_proto::message as pb;
+use prost::Message as _;
+
+use super::{Amendment, Head, Message};
+use crate::Sequence;
+
+/// A logged message is cut into pieces of this size, stored under consecutive numbers. Part of the stored format.
+pub(crate) const PIECE_BYTES: usize = 256 * 1024;
+
+/// Stored bytes passed their checksum, yet are not what this version writes.
+#[derive(Debug, thiserror::Error)]
+pub enum FormatError {
+    #[error("stored data cannot be decoded: {0}")]
+    Decode(#[from] prost::DecodeError),
+    #[error("stored data holds an unknown or missing {0}; if a newer version wrote it, run that version")]
+    Unknown(&'static str),
+    #[error("cannot read the checkpoint: {0}")]
+    Read(#[from] std::io::Error),
+}
+
+impl From<prost::UnknownEnumValue> for FormatError {
+    fn from(_: prost::UnknownEnumValue) -> Self {
+        Self::Unknown("enumeration value")
+    }
+}
+
+/// A message ready to be sent: its head, for routing, and the bytes to store.
+#[derive(Clone, Debug)]
+pub struct Envelope {
+    pub(crate) head: Head,
+    pub(crate) stored: Bytes,
+}
+
+impl Envelope {
+    pub fn seal(message: Message) -> Self {
+        let Message { mut head, body } = message;
+        let encoded = pb::Head::from(head.clone());
+        let length = encoded.encoded_len();
+        let mut stored = Vec::with_capacity(prost::length_delimiter_len(length) + length + body.len());
+        encoded.encode_length_delimited(&mut stored).expect("a Vec grows as needed");
+        stored.extend_from_slice(&body);
+        // The head may outlive the frame that its extras point into, and routing does not read them.
+        head.extras = None;
+        Self { head, stored: stored.into() }
+    }
+
+    /// The size that limits count: head and body, as stored.
+    pub fn size(&self) -> usize {
+        self.stored.len()
+    }
+}
+
+/// Which store holds a message's bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Home {
+    /// The log, in pieces.
+    Log,
+    /// The master's scratch store, whole.
+    Scratch,
+}
+
+/// Where one copy of a message is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Locator {
+    pub home: Home,
+    pub size: u32,
+    pub(crate) body: Sequence,
+    pub(crate) amendment: Option<Sequence>,
+}
+
+impl Locator {
+    /// The bodies to read from [`Self::home`], in the order that [`Self::open`] takes them.
+    pub fn ids(&self) -> impl Iterator<Item = u64> + use<> {
+        let pieces = if self.home == Home::Log { Self::pieces(self.size) } else { 1 };
+        (self.body.0..self.body.0 + pieces).chain(self.amendment.map(|id| id.0))
+    }
+
+    pub(crate) fn pieces(size: u32) -> u64 {
+        u64::from(size).div_ceil(PIECE_BYTES as u64)
+    }
+
+    pub fn open(&self, mut bodies: Vec<Bytes>) -> Result<Message, FormatError> {
+        let amendment = self.amendment.and_then(|_| bodies.pop());
+        let mut stored = if bodies.len() == 1 { bodies.swap_remove(0) } else { bodies.concat().into() };
+        let length = prost::decode_length_delimiter(&mut stored)?;
+        if length > stored.remaining() {
+            return Err(FormatError::Unknown("message head"));
+        }
+        let mut head = Head::try_from(pb::Head::decode(stored.split_to(length))?)?;
+        if let Some(bytes) = amendment {
+            Amendment::try_from(pb::Amendment::decode(bytes)?)?.apply(&mut head);
+        }
+        Ok(Message { head, body: stored })
+    }
+}
+
+impl Head {
+    /// Lets go of everything that points into a message's buffer, so that keeping the head does not keep the body.
+    pub fn detach(mut self) -> Self {
+        self.extras = None;
+        self.properties.0.iter_mut().for_each(|(_, value)| value.detach());
+        self
+    }
+}
+
+impl super::Value {
+    fn detach(&mut self) {
+        match self {
+            Self::Bytes(bytes) => *bytes = Bytes::copy_from_slice(bytes),
+            Self::List(values) => values.iter_mut().for_each(Self::detach),
+            Self::Map(entries) => entries.0.iter_mut().for_each(|(_, value)| value.detach()),
+            _ => {}
+        }
+    }
+}
+
+impl Amendment {
+    pub fn encode(self) -> Bytes {
+        pb::Amendment::from(self).encode_to_vec().into()
+    }
+}

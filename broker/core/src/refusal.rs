@@ -1,0 +1,40 @@
+//! Why a command was refused. The variants follow the exceptions that clients tell apart; the connection lives on.
+
+use crate::Destination;
+use crate::destination::NameError;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("client id {client_id:?} is already connected from {address}; close that connection or use another id")]
+    ClientIdInUse { client_id: String, address: String },
+    /// The destination or subscription does not exist, is badly named, or belongs to another connection.
+    #[error("{0}")]
+    InvalidDestination(String),
+    #[error("{0}")]
+    InvalidSelector(String),
+    /// A property that the broker acts on, such as a schedule, cannot be read.
+    #[error("{0}")]
+    InvalidMessage(String),
+    #[error("{:?} is at its limit of {limit}; consume from it or raise the limit in its policy", destination.to_string())]
+    Full { destination: Destination, limit: String },
+    /// Past one of the broker's `[limits]`. Nothing was stored.
+    #[error("{0}")]
+    OverLimit(String),
+    /// A destination or subscription is in use.
+    #[error("{0}")]
+    InUse(String),
+    /// The command makes no sense in this state.
+    #[error("{0}")]
+    IllegalState(String),
+    /// The transaction has been undone instead of committed or prepared.
+    #[error("the transaction was rolled back: {0}")]
+    RolledBack(String),
+    #[error("no such transaction is open or prepared")]
+    UnknownTransaction,
+}
+
+impl From<NameError> for Refusal {
+    fn from(error: NameError) -> Self {
+        Self::InvalidDestination(error.to_string())
+    }
+}
