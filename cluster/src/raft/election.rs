@@ -1,0 +1,161 @@
+//! The two elections that do not wait for a timeout: when the master's process dies, and when it hands over.
+
+use std::io::ErrorKind;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrymq_proto::peer::Empty;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use openraft::async_runtime::watch::WatchReceiver;
+use openraft::errors::Fatal;
+use openraft::raft::TransferLeaderRequest;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::{info, warn};
+
+use super::Shared;
+use super::progress::Progress;
+use super::types::{Types, Vote};
+use crate::peer::{self, Purpose};
+
+/// Time for the other standbys to notice the death too; until they do, they refuse to vote.
+const FIRST_CAMPAIGN: Duration = Duration::from_millis(2);
+/// Between one standby's campaign and the next one's, so that they seldom compete.
+const CAMPAIGN_STAGGER: Duration = Duration::from_millis(12);
+/// What an election that is under way is given before it is called again. It doubles each time.
+const ELECTION_PATIENCE: Duration = Duration::from_millis(100);
+
+/// Watches each leader in turn, and campaigns as soon as its port refuses connections.
+pub(super) async fn watch_leaders(shared: Arc<Shared>) {
+    let mut server = shared.raft.server_metrics();
+    loop {
+        let (vote, name) = {
+            let server = server.borrow_watched();
+            let seat = server.membership_config.get_node(&server.vote.leader_id.node_id);
+            let following = server.vote.committed && server.vote.leader_id.node_id != server.id;
+            (server.vote, seat.filter(|_| following).map(|seat| seat.name.clone()))
+        };
+        if let Some(name) = name {
+            tokio::select! {
+                () = death_of(&shared, &name, vote.leader_id.node_id) => {
+                    info!("node {name:?}, the leader, has gone: its port refuses connections");
+                    shared.view.lose(vote.leader_id, "its process has gone");
+                    if campaign(&shared, vote).await.is_err() {
+                        return;
+                    }
+                }
+                _ = vote_changed(&shared, vote) => {}
+            }
+            if vote_changed(&shared, vote).await.is_none() {
+                return;
+            }
+        } else if server.changed().await.is_err() {
+            return;
+        }
+    }
+}
+
+/// `None` if Raft has stopped.
+async fn vote_changed(shared: &Shared, from: Vote) -> Option<()> {
+    let mut server = shared.raft.server_metrics();
+    while server.borrow_watched().vote == from {
+        server.changed().await.ok()?;
+    }
+    Some(())
+}
+
+async fn death_of(shared: &Shared, name: &str, id: u64) {
+    let mut link = shared.link(name, Some(id));
+    let mut pause = Duration::from_millis(1);
+    loop {
+        let request = link.request(Empty {});
+        let broken = match link.client().attend(request).await {
+            Ok(stream) => {
+                pause = Duration::from_millis(1);
+                stream.into_inner().message().await.err()
+            }
+            Err(status) => Some(status),
+        };
+        if let Some(status) = broken {
+            link.failed(status);
+        }
+        // A broken connection proves little, but a refused one means that nothing listens there. A dying process
+        // may close its listener last, so the first retries are quick.
+        if let Ok(address) = shared.gate.address_of(name)
+            && let Err(error) = peer::dial(address, Purpose::Calls).await
+            && error.kind() == ErrorKind::ConnectionRefused
+        {
+            return;
+        }
+        sleep(pause).await;
+        pause = (pause * 2).min(shared.timeouts.election);
+    }
+}
+
+/// Calls pre-votes until there is a new leader or the timers have had time to take over. A false alarm deposes
+/// nobody, since the nodes that still hear the leader refuse.
+async fn campaign(shared: &Shared, dead: Vote) -> Result<(), Fatal<Types>> {
+    let (raft, me, dead_id) = (&shared.raft, shared.gate.node_id, dead.leader_id.node_id);
+    // A transfer from the dead leader to itself does one thing here: it ends this node's lease, so that it may vote.
+    raft.handle_transfer_leader(TransferLeaderRequest::new(dead, dead_id, None)).await?.ok();
+
+    let rivals: Vec<u64> = raft.voter_ids().filter(|&id| id != dead_id).collect();
+    let Some(rank) = rivals.iter().position(|&id| id == me) else { return Ok(()) };
+    let deadline = Instant::now() + shared.timeouts.election * 2;
+    let (mut seen, mut patience) = (dead, ELECTION_PATIENCE);
+    sleep(FIRST_CAMPAIGN + CAMPAIGN_STAGGER * rank as u32).await;
+    while Instant::now() < deadline && !shared.retiring.is_cancelled() {
+        let vote = raft.with_raft_state(|state| *state.vote_ref()).await?;
+        if vote == seen {
+            raft.trigger().elect(true).await?;
+            sleep(CAMPAIGN_STAGGER * rivals.len() as u32).await;
+        } else if vote.committed {
+            break;
+        } else {
+            seen = vote;
+            timeout(patience, shared.view.master_known()).await.ok();
+            patience *= 2;
+        }
+    }
+    Ok(())
+}
+
+/// If this node leads, passes leadership to a live voter that has the whole log and waits until that one serves.
+/// The epoch must have ended.
+pub(super) async fn hand_over(shared: &Shared) {
+    let metrics = shared.metrics();
+    if Progress::of(&metrics, &shared.timeouts).leadership().is_none() {
+        return;
+    }
+    let members = metrics.membership_config.membership();
+    let others = members.voter_ids().filter(|&id| id != metrics.id);
+    let mut candidates: FuturesUnordered<_> =
+        others.filter_map(|id| Some(ready_to_lead(shared, id, &members.get_node(&id)?.name))).collect();
+    if candidates.is_empty() {
+        return;
+    }
+    let handed_over = timeout(shared.timeouts.election * 2, async {
+        while let Some(candidate) = candidates.next().await {
+            let Some((id, name)) = candidate else { continue };
+            info!("handing mastership over to node {name:?}");
+            shared.raft.trigger().transfer_leader(id).await.ok()?;
+            if timeout(shared.timeouts.election, shared.view.master_known()).await.is_ok() {
+                return Some(());
+            }
+        }
+        None
+    });
+    if !matches!(handed_over.await, Ok(Some(()))) {
+        warn!("no other node took over as master; the others will hold an election if they are a quorum");
+    }
+}
+
+async fn ready_to_lead<'a>(shared: &Shared, id: u64, name: &'a str) -> Option<(u64, &'a str)> {
+    let reply = shared.link(name, None).probe(shared.timeouts.election).await?;
+    if reply.node_id != id || reply.retiring {
+        return None;
+    }
+    let wait = shared.raft.wait(Some(shared.timeouts.election));
+    wait.metrics(|metrics| Progress::of(metrics, &shared.timeouts).lag(id) == 0, "level").await.ok()?;
+    Some((id, name))
+}

@@ -1,0 +1,241 @@
+//! The peer port: takes connections, checks each call's envelope and hands the call to Raft.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrymq_log::Epoch;
+use ferrymq_proto::peer as wire;
+use ferrymq_proto::peer::peer_server::{Peer, PeerServer};
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
+use hyper::server::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use openraft::raft::{AppendEntriesResponse, StreamAppendError, TransferLeaderRequest, VoteRequest};
+use prost::Message;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Semaphore, mpsc};
+use tokio::time::sleep;
+use tonic::{Request, Response, Status, Streaming};
+use tracing::debug;
+
+use super::link::{ENVELOPE_KEY, MESSAGE_BYTES_MAX, PING_INTERVAL, WINDOW_BYTES};
+use super::types::Vote;
+use super::{Shared, catch_up, codec};
+use crate::peer::{self, FORMAT_LEVEL, Purpose, Refusal};
+use crate::relay::{Incoming, Master};
+
+/// An append of any usual size travels as one HTTP/2 frame.
+const FRAME_BYTES_MAX: u32 = 1 << 20;
+/// The pause after a failed accept, as when descriptors have run out.
+const ACCEPT_AGAIN: Duration = Duration::from_millis(100);
+
+type Reply<T> = Result<Response<T>, Status>;
+type Replies<T> = BoxStream<'static, Result<T, Status>>;
+
+pub(super) async fn serve(shared: Arc<Shared>, listener: TcpListener, offers: mpsc::Sender<Incoming>) {
+    let service = Service { shared: shared.clone(), importing: Arc::new(Semaphore::new(1)) };
+    let server = PeerServer::new(service).max_decoding_message_size(MESSAGE_BYTES_MAX);
+    loop {
+        match listener.accept().await {
+            Ok((socket, from)) => {
+                shared.spawn(serve_connection(shared.clone(), server.clone(), offers.clone(), socket, from));
+            }
+            Err(error) => {
+                shared.gate.warn_once(format!("cannot accept on the peer port: {error}"));
+                sleep(ACCEPT_AGAIN).await;
+            }
+        }
+    }
+}
+
+async fn serve_connection(
+    shared: Arc<Shared>,
+    server: PeerServer<Service>,
+    offers: mpsc::Sender<Incoming>,
+    socket: TcpStream,
+    from: SocketAddr,
+) {
+    match peer::accept(socket, from).await {
+        Ok(Some((Purpose::Calls, stream))) => {
+            let connection = http2::Builder::new(TokioExecutor::new())
+                .timer(TokioTimer::new())
+                .initial_stream_window_size(WINDOW_BYTES)
+                .initial_connection_window_size(WINDOW_BYTES)
+                .max_frame_size(FRAME_BYTES_MAX)
+                .keep_alive_interval(PING_INTERVAL)
+                .keep_alive_timeout(shared.timeouts.stall)
+                .serve_connection(TokioIo::new(stream), TowerToHyperService::new(server));
+            if let Err(error) = connection.await {
+                debug!(%from, %error, "a peer's connection ended");
+            }
+        }
+        Ok(Some((Purpose::Relay, stream))) => {
+            if let Some(incoming) = shared.relay().read_offer(stream).await {
+                // If the node has no room for the offer it is refused, and the standby makes it again.
+                offers.try_send(incoming).ok();
+            }
+        }
+        Ok(None) => {}
+        Err(refusal) => shared.gate.warn_once(refusal.to_string()),
+    }
+}
+
+struct Service {
+    shared: Arc<Shared>,
+    /// One snapshot is staged at a time.
+    importing: Arc<Semaphore>,
+}
+
+impl Service {
+    /// Returns the caller's name and its message if the call is meant for this node.
+    async fn admit<T>(&self, request: Request<T>) -> Result<(String, T), Status> {
+        let envelope = envelope_of(&request)?;
+        let mut verdict = self.shared.gate.check(&envelope);
+        if matches!(verdict, Err(Refusal::BrokerId { .. })) && !envelope.broker_id.is_empty() {
+            self.shared.join_if_empty(&envelope.broker_id).await.map_err(unavailable)?;
+            verdict = self.shared.gate.check(&envelope);
+        }
+        verdict.map_err(|refusal| self.refuse(refusal))?;
+        Ok((envelope.from, request.into_inner()))
+    }
+
+    fn refuse(&self, refusal: Refusal) -> Status {
+        self.shared.gate.warn_once(format!("refused a call: {refusal}"));
+        Status::failed_precondition(refusal.to_string())
+    }
+}
+
+fn envelope_of<T>(request: &Request<T>) -> Result<wire::Envelope, Status> {
+    let bytes = request.metadata().get_bin(ENVELOPE_KEY).and_then(|value| value.to_bytes().ok());
+    let envelope = bytes.and_then(|bytes| wire::Envelope::decode(bytes).ok());
+    envelope.ok_or_else(|| Status::invalid_argument("the call has no envelope"))
+}
+
+fn unavailable(error: impl ToString) -> Status {
+    Status::unavailable(error.to_string())
+}
+
+#[tonic::async_trait]
+impl Peer for Service {
+    type AppendStream = Replies<wire::AppendReply>;
+    type SnapshotStream = Replies<wire::Vote>;
+    type AttendStream = Replies<wire::Empty>;
+
+    async fn probe(&self, request: Request<wire::ProbeRequest>) -> Reply<wire::ProbeReply> {
+        let (shared, envelope) = (&self.shared, envelope_of(&request)?);
+        shared
+            .gate
+            .check_probe(&envelope, request.into_inner().peers)
+            .map_err(|refusal| self.refuse(refusal))?;
+        Ok(Response::new(wire::ProbeReply {
+            node_id: shared.gate.node_id,
+            format_level: FORMAT_LEVEL,
+            has_log: shared.has_log(),
+            broker_id: shared.gate.broker_id(),
+            was_damaged: shared.store.replaces_damaged(),
+            retiring: shared.retiring.is_cancelled(),
+        }))
+    }
+
+    async fn append(&self, request: Request<Streaming<wire::AppendRequest>>) -> Reply<Self::AppendStream> {
+        let (from, requests) = self.admit(request).await?;
+        let gate = self.shared.gate.clone();
+        let requests = tokio_stream::StreamExt::map_while(requests, move |request| {
+            let refuse = |error: &_| gate.warn_once(format!("refused entries from node {from:?}: {error}"));
+            codec::read_append(request.ok()?).inspect_err(refuse).ok()
+        });
+        let replies = self.shared.raft.stream_append(requests);
+        Ok(Response::new(
+            replies.map(|reply| reply.map(codec::write_append_reply).map_err(unavailable)).boxed(),
+        ))
+    }
+
+    /// openraft holds its reply back until every entry accepted so far is on disk, so a slow disk would look like a
+    /// dead node. The leader takes from a heartbeat's reply only that its vote still stands, never that an entry is
+    /// stored. So this answers as soon as Raft, having seen the heartbeat, is found to hold that vote.
+    async fn heartbeat(&self, request: Request<wire::HeartbeatRequest>) -> Reply<wire::AppendReply> {
+        let (from, heartbeat) = self.admit(request).await?;
+        let append = codec::read_append(heartbeat.append.unwrap_or_default())?;
+        let (raft, vote, previous) = (&self.shared.raft, append.vote, append.prev_log_id);
+        // Both are queued for Raft in this order, and a rejection is answered before the second is run.
+        let mut appended = std::pin::pin!(raft.append_entries(append));
+        let response = tokio::select! {
+            biased;
+            response = &mut appended => response,
+            Ok(true) = raft.with_raft_state(move |state| *state.vote_ref() == vote) => {
+                Ok(AppendEntriesResponse::Success)
+            }
+        };
+        let result = match (response.map_err(unavailable)?, previous) {
+            (AppendEntriesResponse::HigherVote(higher), _) => {
+                return Ok(Response::new(codec::write_append_reply(Err(StreamAppendError::HigherVote(
+                    higher,
+                )))));
+            }
+            (AppendEntriesResponse::Conflict, Some(previous)) => Err(StreamAppendError::Conflict(previous)),
+            _ => Ok(None),
+        };
+
+        let (id, term) = (vote.leader_id.node_id, vote.leader_id.term);
+        self.shared.retention.set_needed_from(heartbeat.needed_from);
+        self.shared.view.heard(heartbeat.epoch.map(|epoch| Master {
+            name: from,
+            id,
+            term,
+            epoch: Epoch(epoch),
+        }));
+        Ok(Response::new(codec::write_append_reply(result)))
+    }
+
+    async fn request_vote(&self, request: Request<wire::VoteRequest>) -> Reply<wire::VoteReply> {
+        let (_, asked) = self.admit(request).await?;
+        let request = VoteRequest {
+            vote: Vote { leader_id: codec::read_leader(asked.candidate)?, committed: false },
+            last_log_id: codec::read_optional_log_id(asked.last)?,
+            leadership_transfer: asked.handed_over,
+        };
+        let raft = &self.shared.raft;
+        let response = if asked.pre_vote { raft.pre_vote(request).await } else { raft.vote(request).await };
+        let response = response.map_err(unavailable)?;
+        Ok(Response::new(wire::VoteReply {
+            vote: Some(codec::write_vote(response.vote)),
+            granted: response.vote_granted,
+            last: response.last_log_id.map(codec::write_log_id),
+        }))
+    }
+
+    async fn hand_over(&self, request: Request<wire::HandOverRequest>) -> Reply<wire::Empty> {
+        let (_, asked) = self.admit(request).await?;
+        if asked.to_id == self.shared.gate.node_id && self.shared.retiring.is_cancelled() {
+            return Err(unavailable("the node is stopping"));
+        }
+        let (from, last) = (codec::read_leader_vote(asked.from)?, codec::read_optional_log_id(asked.last)?);
+        let handled =
+            self.shared.raft.handle_transfer_leader(TransferLeaderRequest::new(from, asked.to_id, last));
+        handled.await.map_err(unavailable)?.map_err(unavailable)?;
+        Ok(Response::new(wire::Empty {}))
+    }
+
+    async fn snapshot(&self, request: Request<Streaming<wire::SnapshotPart>>) -> Reply<Self::SnapshotStream> {
+        let (from, parts) = self.admit(request).await?;
+        let permit = self.importing.clone().try_acquire_owned();
+        let permit = permit.map_err(|_| unavailable("another snapshot is being received"))?;
+        let shared = self.shared.clone();
+        let installed = async move {
+            let _permit = permit;
+            let received = catch_up::receive(&shared, &from, parts).await;
+            received.map(codec::write_vote).inspect_err(|status| {
+                let reason = status.message();
+                shared.gate.warn_once(format!("a checkpoint from node {from:?} broke off: {reason:?}"));
+            })
+        };
+        Ok(Response::new(stream::once(installed).boxed()))
+    }
+
+    async fn attend(&self, request: Request<wire::Empty>) -> Reply<Self::AttendStream> {
+        self.admit(request).await?;
+        Ok(Response::new(stream::pending().boxed()))
+    }
+}

@@ -1,0 +1,203 @@
+//! Lets any node take a client: a standby holds the connection until a master is known, then carries its bytes.
+//!
+//! Each relayed client has a connection of its own to the master's peer port, so a stalled client stalls nothing
+//! else. The standby offers the client; only when the master has accepted does a byte of the client's move, so a
+//! refusal costs the client nothing. A relay lasts no longer than the epoch it was offered to.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrymq_log::Epoch;
+use ferrymq_proto::peer::RelayOffer;
+use prost::Message;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tracing::debug;
+
+use crate::peer::{self, GREETING_TIMEOUT, Gate, PeerStream, Purpose};
+
+/// The pause before a client is offered again to a master that did not take it.
+const OFFER_AGAIN: Duration = Duration::from_millis(20);
+/// For each direction of each relay.
+const BUFFER_BYTES: usize = 32 * 1024;
+/// The master's whole answer to an offer that it takes. It refuses by closing.
+const ACCEPTED: u8 = 1;
+
+/// The master that a node knows of, which may be the node itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Master {
+    pub name: String,
+    pub id: u64,
+    pub term: u64,
+    pub epoch: Epoch,
+}
+
+/// What the master is told about a relayed client.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Client {
+    pub address: SocketAddr,
+    /// Names the gateway that the connection is for, such as "openwire".
+    pub protocol: String,
+}
+
+/// Where a client is to be served.
+pub enum Route<T> {
+    /// Here: this node is master.
+    Local(T),
+    /// By another node, which has accepted it.
+    Master(Upstream),
+}
+
+/// A client was held for as long as allowed.
+#[derive(Debug, thiserror::Error)]
+#[error("no master took the client within {0:?}")]
+pub struct NoMaster(Duration);
+
+/// Finds the master for clients that connect to this node.
+#[derive(Clone)]
+pub struct Relay {
+    pub(crate) gate: Arc<Gate>,
+    pub(crate) master: watch::Receiver<Option<Master>>,
+    pub(crate) hold: Duration,
+}
+
+impl Relay {
+    /// Holds a client until `local` resolves, which it should once this node's own broker serves, or until
+    /// another node accepts the client as master.
+    pub async fn route<T>(
+        &self,
+        client: &Client,
+        local: impl Future<Output = T>,
+    ) -> Result<Route<T>, NoMaster> {
+        tokio::select! {
+            biased;
+            local = local => Ok(Route::Local(local)),
+            upstream = self.find_upstream(client) => Ok(Route::Master(upstream)),
+            () = sleep(self.hold) => Err(NoMaster(self.hold)),
+        }
+    }
+
+    async fn find_upstream(&self, client: &Client) -> Upstream {
+        let mut known = self.master.clone();
+        loop {
+            let elsewhere = known.wait_for(|m| m.as_ref().is_some_and(|m| m.id != self.gate.node_id));
+            let Some(master) = elsewhere.await.ok().and_then(|master| master.clone()) else {
+                return std::future::pending().await;
+            };
+            tokio::select! {
+                stream = self.offer_until_accepted(client, &master) => return Upstream { stream, master, known },
+                () = ended(&mut known, &master) => {}
+            }
+        }
+    }
+
+    async fn offer_until_accepted(&self, client: &Client, master: &Master) -> PeerStream {
+        loop {
+            match self.offer(client, master).await {
+                Ok(stream) => return stream,
+                Err(error) => debug!(master = ?master.name, %error, "the master did not take a client"),
+            }
+            sleep(OFFER_AGAIN).await;
+        }
+    }
+
+    async fn offer(&self, client: &Client, master: &Master) -> io::Result<PeerStream> {
+        let offer = RelayOffer {
+            envelope: Some(self.gate.envelope(&master.name, Some(master.id))),
+            epoch: master.epoch.0,
+            client_address: client.address.to_string(),
+            protocol: client.protocol.clone(),
+        };
+        let mut frame = u16::try_from(offer.encoded_len()).map_err(io::Error::other)?.to_be_bytes().to_vec();
+        offer.encode(&mut frame)?;
+
+        let mut stream = peer::dial(self.gate.address_of(&master.name)?, Purpose::Relay).await?;
+        stream.write_all(&frame).await?;
+        match stream.read_u8().await? {
+            ACCEPTED => Ok(stream),
+            _ => Err(io::ErrorKind::InvalidData.into()),
+        }
+    }
+
+    /// Reads the offer on a connection from a standby. `None` refuses it.
+    pub(crate) async fn read_offer(&self, mut stream: PeerStream) -> Option<Incoming> {
+        let offer = timeout(GREETING_TIMEOUT, async {
+            let mut bytes = vec![0; stream.read_u16().await.ok()?.into()];
+            stream.read_exact(&mut bytes).await.ok()?;
+            RelayOffer::decode(bytes.as_slice()).ok()
+        });
+        let offer = offer.await.ok()??;
+        if let Err(refusal) = self.gate.check(offer.envelope.as_ref()?) {
+            self.gate.warn_once(format!("refused a relay: {refusal}"));
+            return None;
+        }
+        let epoch = Epoch(offer.epoch);
+        let client = Client { address: offer.client_address.parse().ok()?, protocol: offer.protocol };
+        let serving =
+            self.master.borrow().as_ref().is_some_and(|m| m.id == self.gate.node_id && m.epoch == epoch);
+        serving.then_some(Incoming { stream, client, epoch })
+    }
+}
+
+/// Resolves once `master` is no longer the known master.
+async fn ended(known: &mut watch::Receiver<Option<Master>>, master: &Master) {
+    known.wait_for(|now| now.as_ref() != Some(master)).await.ok();
+}
+
+/// A connection to a master that has accepted a client.
+pub struct Upstream {
+    stream: PeerStream,
+    master: Master,
+    known: watch::Receiver<Option<Master>>,
+}
+
+impl Upstream {
+    /// Carries bytes both ways until the master closes, either side fails, or the epoch ends.
+    pub async fn carry(mut self, client: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<()> {
+        let (from_client, mut to_client) = tokio::io::split(client);
+        let (from_master, mut to_master) = tokio::io::split(self.stream);
+        let up = async {
+            pour(from_client, &mut to_master).await?;
+            // A client that has finished sending is still owed its replies.
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            () = ended(&mut self.known, &self.master) => Ok(()),
+            result = pour(from_master, &mut to_client) => result,
+            result = up => result,
+        }
+    }
+}
+
+async fn pour(from: impl AsyncRead + Unpin, to: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+    tokio::io::copy_buf(&mut tokio::io::BufReader::with_capacity(BUFFER_BYTES, from), to).await?;
+    to.shutdown().await
+}
+
+/// A client that a standby offers to this master. Dropping it refuses: the standby goes on holding the client.
+pub struct Incoming {
+    stream: PeerStream,
+    client: Client,
+    epoch: Epoch,
+}
+
+impl Incoming {
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// The epoch that the client is offered to, and that its connection must not outlast.
+    pub fn epoch(&self) -> Epoch {
+        self.epoch
+    }
+
+    /// Takes the client. The stream then carries its bytes and nothing else.
+    pub async fn accept(mut self) -> io::Result<PeerStream> {
+        self.stream.write_u8(ACCEPTED).await?;
+        Ok(self.stream)
+    }
+}
