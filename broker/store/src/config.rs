@@ -1,0 +1,76 @@
+//! A store's settings, and the sizes that follow from them.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::error::{Error, Result};
+
+const KIB: u64 = 1 << 10;
+const MIB: u64 = 1 << 20;
+
+/// Who drives the log. A directory keeps the mode it was made in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Standalone,
+    Raft { node_name: String },
+}
+
+#[derive(Clone, Debug)]
+pub struct StoreConfig {
+    pub dir: PathBuf,
+    pub broker_name: String,
+    pub mode: Mode,
+    /// Memory for recent entries and their bodies.
+    pub cache_bytes: u64,
+    /// The most that the files should take. The disk counts as full at seven eighths of it.
+    pub max_bytes: Option<u64>,
+    /// The disk counts as full when less than this is free beside room for a checkpoint.
+    pub min_free_bytes: u64,
+    /// The size that segments grow to under load: from 4 KiB to 1 GiB, and at most a sixteenth of `max_bytes`.
+    pub segment_bytes: u64,
+    /// How much is logged between checkpoints under load; more when the state is large.
+    pub checkpoint_bytes: u64,
+    /// How long the log must be quiet before the store tidies up.
+    pub idle: Duration,
+}
+
+impl StoreConfig {
+    pub fn new(dir: impl Into<PathBuf>, broker_name: impl Into<String>, mode: Mode) -> Self {
+        Self {
+            dir: dir.into(),
+            broker_name: broker_name.into(),
+            mode,
+            cache_bytes: 128 * MIB,
+            max_bytes: None,
+            min_free_bytes: 256 * MIB,
+            segment_bytes: 32 * MIB,
+            checkpoint_bytes: 64 * MIB,
+            idle: Duration::from_secs(2),
+        }
+    }
+
+    /// Scales the sizes down so that they fit within `max_bytes`.
+    pub(crate) fn fitted(mut self) -> Result<Self> {
+        if let Some(bytes) = self.max_bytes {
+            if bytes < MIB {
+                return Err(Error::LimitTooSmall { bytes, least: MIB });
+            }
+            self.segment_bytes = self.segment_bytes.min(bytes / 16);
+            self.checkpoint_bytes = self.checkpoint_bytes.min(bytes / 4);
+        }
+        self.segment_bytes = self.segment_bytes.clamp(4 * KIB, 1024 * MIB);
+        Ok(self)
+    }
+
+    /// The size of a segment in a new or idle store.
+    pub(crate) fn small_segment_bytes(&self) -> u64 {
+        self.segment_bytes.min(256 * KIB)
+    }
+
+    pub(crate) fn node_name(&self) -> Option<&str> {
+        match &self.mode {
+            Mode::Standalone => None,
+            Mode::Raft { node_name } => Some(node_name),
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! Every file operation of the store. Each one blocks, and each error names its file.
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, ErrorKind, IoSlice};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::fs::{FlockOperation, flock};
+use rustix::io::Errno;
+
+use crate::error::{Error, Result};
+
+/// One data directory.
+#[derive(Clone)]
+pub(crate) struct Disk {
+    dir: Arc<Path>,
+    #[cfg(test)]
+    pub faults: Option<Arc<crate::tests::faults::Faults>>,
+}
+
+/// A change to the disk, as the fault injector of the tests is told of it.
+#[cfg_attr(not(test), expect(dead_code, reason = "only the fault injector reads the fields"))]
+pub(crate) enum Change<'a> {
+    Create(&'a Path),
+    Write,
+    Sync(&'a Path),
+    Rename { from: &'a Path, to: &'a Path },
+    Remove(&'a Path),
+    SyncDirectory,
+}
+
+fn failed(action: &'static str, file: &Path, cause: impl Into<io::Error>) -> Error {
+    Error::Io { action, file: file.to_owned(), cause: Arc::new(cause.into()) }
+}
+
+impl Disk {
+    pub fn new(dir: &Path) -> Self {
+        Self {
+            dir: dir.into(),
+            #[cfg(test)]
+            faults: None,
+        }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.dir.join(name)
+    }
+
+    /// An error that concerns the directory as a whole.
+    pub fn error(&self, action: &'static str, cause: impl Into<io::Error>) -> Error {
+        failed(action, &self.dir, cause)
+    }
+
+    fn change<T>(&self, _change: Change, make: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        #[cfg(test)]
+        if let Some(faults) = &self.faults {
+            return faults.intercept(_change, make);
+        }
+        make()
+    }
+
+    /// Makes the directory if need be, and keeps other processes out of it.
+    pub fn lock(&self) -> Result<Lock> {
+        make_directory(&self.dir).map_err(|cause| self.error("create the directory", cause))?;
+        let path = self.path("lock");
+        let file = OpenOptions::new().create(true).append(true).open(&path);
+        let file = file.map_err(|cause| failed("open", &path, cause))?;
+        match flock(&file, FlockOperation::NonBlockingLockExclusive) {
+            Ok(()) => Ok(Lock(file)),
+            Err(Errno::WOULDBLOCK) => Err(Error::Locked { dir: self.dir.to_path_buf() }),
+            Err(cause) => Err(failed("lock", &path, cause)),
+        }
+    }
+
+    pub fn list(&self) -> Result<Vec<String>> {
+        fs::read_dir(&self.dir)
+            .and_then(|list| list.map(|item| Ok(item?.file_name().to_string_lossy().into_owned())).collect())
+            .map_err(|cause| self.error("list", cause))
+    }
+
+    /// Makes an empty file, whose name is durable after [`Disk::sync`].
+    pub fn create(&self, name: &str) -> Result<File> {
+        let path = self.path(name);
+        let create = || OpenOptions::new().read(true).write(true).create(true).truncate(true).open(&path);
+        let inner = self.change(Change::Create(&path), create).map_err(|e| failed("create", &path, e))?;
+        Ok(File { disk: self.clone(), path, inner })
+    }
+
+    /// Makes a file without a name, which vanishes when it is dropped or the process ends.
+    pub fn create_unnamed(&self) -> Result<File> {
+        let inner =
+            tempfile::tempfile_in(&self.dir).map_err(|cause| self.error("create a file in", cause))?;
+        Ok(File { disk: self.clone(), path: self.path("(scratch file)"), inner })
+    }
+
+    pub fn create_directory(&self, name: &str) -> Result<Self> {
+        let path = self.path(name);
+        make_directory(&path).map_err(|cause| failed("create the directory", &path, cause))?;
+        Ok(Self::new(&path))
+    }
+
+    pub fn open(&self, name: &str) -> Result<File> {
+        let path = self.path(name);
+        match OpenOptions::new().read(true).write(true).open(&path) {
+            Ok(inner) => Ok(File { disk: self.clone(), path, inner }),
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Err(Error::Missing { file: path }),
+            Err(cause) => Err(failed("open", &path, cause)),
+        }
+    }
+
+    pub fn rename(&self, name: &str, to: &Path) -> Result<()> {
+        let from = &self.path(name);
+        self.change(Change::Rename { from, to }, || fs::rename(from, to))
+            .map_err(|e| failed("rename", from, e))
+    }
+
+    pub fn remove(&self, name: &str) -> Result<()> {
+        let path = &self.path(name);
+        self.change(Change::Remove(path), || fs::remove_file(path)).map_err(|e| failed("remove", path, e))
+    }
+
+    /// Makes the names in the directory durable.
+    pub fn sync(&self) -> Result<()> {
+        self.change(Change::SyncDirectory, || sync_directory(&self.dir)).map_err(|e| self.error("sync", e))
+    }
+
+    pub fn free_bytes(&self) -> Result<u64> {
+        let stats =
+            rustix::fs::statvfs(&*self.dir).map_err(|e| self.error("measure the free space of", e))?;
+        Ok(stats.f_bavail.saturating_mul(stats.f_frsize))
+    }
+}
+
+fn sync_directory(dir: &Path) -> io::Result<()> {
+    fs::File::open(dir)?.sync_all()
+}
+
+/// Makes the directory and its parents, durably.
+fn make_directory(dir: &Path) -> io::Result<()> {
+    let dir = std::path::absolute(dir)?;
+    let new = dir.ancestors().take_while(|dir| !dir.exists()).count();
+    fs::create_dir_all(&dir)?;
+    dir.ancestors().skip(1).take(new).try_for_each(sync_directory)
+}
+
+pub(crate) struct Lock(fs::File);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing alone would leave the lock with any child process that is between fork and exec.
+        let _ = flock(&self.0, FlockOperation::Unlock);
+    }
+}
+
+pub(crate) struct File {
+    disk: Disk,
+    path: PathBuf,
+    inner: fs::File,
+}
+
+impl File {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn damaged(&self, offset: u64, what: &'static str) -> Error {
+        Error::Damaged { file: self.path.clone(), offset, what }
+    }
+
+    pub fn len(&self) -> Result<u64> {
+        Ok(self.inner.metadata().map_err(|cause| failed("measure", &self.path, cause))?.len())
+    }
+
+    pub fn read_into(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        self.inner.read_exact_at(buffer, offset).map_err(|cause| match cause.kind() {
+            ErrorKind::UnexpectedEof => self.damaged(offset, "the file ends too soon"),
+            _ => failed("read", &self.path, cause),
+        })
+    }
+
+    /// `length` must come from a verified source.
+    pub fn read(&self, offset: u64, length: u64) -> Result<Vec<u8>> {
+        let mut buffer = vec![0; length as usize];
+        self.read_into(offset, &mut buffer)?;
+        Ok(buffer)
+    }
+
+    pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.write_pieces(offset, &mut [IoSlice::new(bytes)])
+    }
+
+    /// Writes the pieces one after another, without first copying them together.
+    pub fn write_pieces(&self, mut offset: u64, mut pieces: &mut [IoSlice]) -> Result<()> {
+        let write = || {
+            IoSlice::advance_slices(&mut pieces, 0);
+            while !pieces.is_empty() {
+                let written = rustix::io::retry_on_intr(|| rustix::io::pwritev(&self.inner, pieces, offset))?;
+                if written == 0 {
+                    return Err(ErrorKind::WriteZero.into());
+                }
+                offset += written as u64;
+                IoSlice::advance_slices(&mut pieces, written);
+            }
+            Ok(())
+        };
+        self.disk.change(Change::Write, write).map_err(|cause| failed("write", &self.path, cause))
+    }
+
+    pub fn set_len(&self, length: u64) -> Result<()> {
+        let resize = || self.inner.set_len(length);
+        self.disk.change(Change::Write, resize).map_err(|cause| failed("resize", &self.path, cause))
+    }
+
+    /// fdatasync: makes the content and length durable.
+    pub fn sync(&self) -> Result<()> {
+        let sync = || self.inner.sync_data();
+        self.disk.change(Change::Sync(&self.path), sync).map_err(|cause| failed("sync", &self.path, cause))
+    }
+}

@@ -1,0 +1,215 @@
+//! Carries a checkpoint and its live bodies from one store to another, as a stream of self-checking chunks.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ferrymq_proto::store as pb;
+use ferrymq_proto::store::snapshot_chunk::Kind as Chunk;
+use parking_lot::Mutex;
+
+use crate::catalog::{Shelf, Slot};
+use crate::checkpoint::{Checkpoint, CheckpointInfo, Live};
+use crate::draft::{Draft, Packer};
+use crate::error::{Error, Result};
+use crate::format::{
+    Kind, PREAMBLE_BYTES, VERSION, body_header, body_list, frame, parse_bodies, parse_frame,
+};
+use crate::read::{read_slots, slots_within};
+use crate::shared::Shared;
+
+const CHUNK_BYTES: u64 = 1 << 20;
+
+/// A snapshot being read out. Its files stay on disk until it has passed them or is dropped.
+pub struct Export {
+    shared: Arc<Shared>,
+    info: CheckpointInfo,
+    cursor: Arc<Mutex<Cursor>>,
+}
+
+struct Cursor {
+    checkpoint: Arc<Checkpoint>,
+    /// Those still to be sent, the next one last.
+    shelves: Vec<Shelf>,
+    sequence: u64,
+    stage: Stage,
+}
+
+enum Stage {
+    Begin,
+    Checkpoint {
+        rest: Range<u64>,
+        crc: crc32fast::Hasher,
+    },
+    /// `slots` are the live ones of the last shelf, of which `sent` are done.
+    Bodies {
+        live: Live,
+        slots: Vec<Slot>,
+        sent: usize,
+    },
+    Done,
+}
+
+impl Export {
+    pub(crate) fn new(shared: &Arc<Shared>) -> Option<Self> {
+        let catalog = shared.catalog.lock();
+        let checkpoint = catalog.checkpoint.clone()?;
+        let shelves = catalog.shelves.values().rev().cloned().collect();
+        let info = checkpoint.info.clone();
+        let cursor = Cursor { checkpoint, shelves, sequence: 0, stage: Stage::Begin };
+        Some(Self { shared: shared.clone(), info, cursor: Arc::new(Mutex::new(cursor)) })
+    }
+
+    pub fn info(&self) -> &CheckpointInfo {
+        &self.info
+    }
+
+    /// The next chunk for [`Import::push`]: about 1 MiB, or one larger body. Cancelling the call loses that chunk.
+    pub async fn next(&mut self) -> Result<Option<Bytes>> {
+        let cursor = self.cursor.clone();
+        let next = move |shared: &Shared| {
+            let mut cursor = cursor.lock();
+            let Some(chunk) = cursor.advance(shared)? else { return Ok(None) };
+            cursor.sequence += 1;
+            Ok(Some(frame(&pb::SnapshotChunk { sequence: cursor.sequence, kind: Some(chunk) }).into()))
+        };
+        self.shared.run(next).await
+    }
+}
+
+impl Cursor {
+    fn advance(&mut self, shared: &Shared) -> Result<Option<Chunk>> {
+        let Self { checkpoint, shelves, stage, .. } = self;
+        let live_slots =
+            |live: &Live, shelves: &[Shelf]| live.filter(shelves.last().map_or(&[], Shelf::slots));
+        let chunk = match stage {
+            Stage::Begin => {
+                let rest = PREAMBLE_BYTES..checkpoint.end();
+                *stage = Stage::Checkpoint { rest, crc: crc32fast::Hasher::new() };
+                Chunk::Begin(pb::SnapshotBegin {
+                    format_version: VERSION,
+                    checkpoint: Some(checkpoint.digest),
+                })
+            }
+            Stage::Checkpoint { rest, crc } => {
+                let file = shared.disk.open(&checkpoint.file.id.name())?;
+                let piece = file.read(rest.start, CHUNK_BYTES.min(rest.end - rest.start))?;
+                rest.start += piece.len() as u64;
+                crc.update(&piece);
+                if rest.is_empty() {
+                    checkpoint.check_crc(&file, crc.clone().finalize())?;
+                    let live = checkpoint.live(&shared.disk)?;
+                    *stage = Stage::Bodies { slots: live_slots(&live, shelves), live, sent: 0 };
+                }
+                Chunk::Checkpoint(piece.into())
+            }
+            Stage::Bodies { live, slots, sent } => {
+                while *sent == slots.len() && shelves.pop().is_some() {
+                    (*slots, *sent) = (live_slots(live, shelves), 0);
+                }
+                let Some(shelf) = shelves.last() else {
+                    *stage = Stage::Done;
+                    return Ok(Some(Chunk::End(pb::Unit {})));
+                };
+                let rest = &slots[*sent..];
+                let bodies = read_slots(shared, &shelf.file, &rest[..slots_within(rest, CHUNK_BYTES)])?;
+                *sent += bodies.len();
+                let mut data = Vec::new();
+                for (id, body) in &bodies {
+                    data.extend_from_slice(&body_header(*id, body));
+                    data.extend_from_slice(body);
+                }
+                Chunk::Bodies(pb::SnapshotBodies { list: Some(body_list(&bodies)), data: data.into() })
+            }
+            Stage::Done => return Ok(None),
+        };
+        Ok(Some(chunk))
+    }
+}
+
+/// A snapshot being written beside the store's content. Dropping it, or a crash, discards it.
+pub struct Import {
+    shared: Arc<Shared>,
+    intake: Arc<Mutex<Intake>>,
+}
+
+#[derive(Default)]
+struct Intake {
+    sequence: u64,
+    checkpoint: Option<(Draft, pb::Digest)>,
+    packer: Packer,
+    complete: bool,
+}
+
+/// A complete snapshot, verified and durable, for [`Applier::install`](crate::Applier::install).
+pub struct Staged {
+    pub(crate) checkpoint: Checkpoint,
+    pub(crate) packs: Vec<Shelf>,
+}
+
+impl Staged {
+    pub fn info(&self) -> &CheckpointInfo {
+        &self.checkpoint.info
+    }
+}
+
+impl Import {
+    pub(crate) fn new(shared: &Arc<Shared>) -> Self {
+        Self { shared: shared.clone(), intake: Arc::default() }
+    }
+
+    pub async fn push(&mut self, chunk: Bytes) -> Result<()> {
+        let intake = self.intake.clone();
+        self.shared.run(move |shared| intake.lock().push(shared, chunk)).await
+    }
+
+    pub async fn finish(self) -> Result<Staged> {
+        let intake = self.intake;
+        self.shared.run(move |shared| std::mem::take(&mut *intake.lock()).finish(shared)).await
+    }
+}
+
+impl Intake {
+    fn push(&mut self, shared: &Shared, bytes: Bytes) -> Result<()> {
+        const OUT_OF_ORDER: Error = Error::BadSnapshot("a chunk is missing or out of order");
+        const DAMAGED: Error = Error::BadSnapshot("a chunk has a bad checksum");
+        if shared.disk.free_bytes()? < shared.config.min_free_bytes / 2 + bytes.len() as u64 {
+            return Err(Error::BadSnapshot("the disk has no room for it; free some space"));
+        }
+        let chunk: pb::SnapshotChunk = parse_frame(bytes).ok_or(DAMAGED)?;
+        if chunk.sequence != self.sequence + 1 || self.complete {
+            return Err(OUT_OF_ORDER);
+        }
+        match (chunk.kind, &mut self.checkpoint) {
+            (Some(Chunk::Begin(begin)), None) if begin.format_version != VERSION => {
+                return Err(Error::BadSnapshot("its format is unknown; run the same release on every node"));
+            }
+            (Some(Chunk::Begin(begin)), None) => {
+                let draft = Draft::create(shared, Kind::Checkpoint)?;
+                self.checkpoint = Some((draft, begin.checkpoint.unwrap_or_default()));
+            }
+            (Some(Chunk::Checkpoint(piece)), Some((draft, _))) => draft.push(&piece)?,
+            (Some(Chunk::Bodies(pb::SnapshotBodies { list: Some(list), data })), Some(_)) => {
+                self.packer.push(shared, &parse_bodies(&list, data).ok_or(DAMAGED)?)?;
+            }
+            (Some(Chunk::End(_)), Some(_)) => self.complete = true,
+            _ => return Err(OUT_OF_ORDER),
+        }
+        self.sequence += 1;
+        Ok(())
+    }
+
+    fn finish(self, shared: &Shared) -> Result<Staged> {
+        const DAMAGED: Error = Error::BadSnapshot("its checkpoint has a bad checksum");
+        let (Some((draft, promised)), true) = (self.checkpoint, self.complete) else {
+            return Err(Error::BadSnapshot("it ends too soon"));
+        };
+        let (file, data, digest) = draft.finish(shared)?;
+        if digest != promised {
+            return Err(DAMAGED);
+        }
+        let checkpoint = Checkpoint::load(&file, data, digest);
+        let checkpoint = checkpoint.map_err(|error| if error.is_damage() { DAMAGED } else { error })?;
+        Ok(Staged { checkpoint, packs: self.packer.finish(shared)? })
+    }
+}

@@ -1,0 +1,126 @@
+//! Prepares the next segment ahead of need, and watches the free space meanwhile.
+//!
+//! A spare is filled with zeros and synced, so that a later sync of records changes no file metadata. The writer
+//! never waits for the filling: it takes the spare as far as it has come.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use crate::catalog::DataFile;
+use crate::disk::{Disk, File};
+use crate::error::{Error, Result};
+use crate::format::{FileId, PREAMBLE_BYTES};
+use crate::shared::Shared;
+
+/// Small, so that a sync of the log never queues behind much filling.
+const FILL_STEP_BYTES: u64 = 256 << 10;
+const SPACE_REVIEW_INTERVAL: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy)]
+pub(crate) struct Order {
+    pub number: u64,
+    /// The offset at which the writer should move on.
+    pub capacity: u64,
+    pub fill: bool,
+}
+
+/// A segment that exists durably and holds no record.
+pub(crate) struct Spare {
+    pub file: File,
+    pub data: Arc<DataFile>,
+    pub capacity: u64,
+}
+
+#[derive(Default)]
+struct State {
+    order: Option<Order>,
+    ready: Option<Spare>,
+    /// The writer is waiting.
+    wanted: bool,
+    stopped: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Spares {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+impl Spares {
+    fn update(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.state.lock());
+        self.changed.notify_all();
+    }
+
+    pub fn order(&self, order: Order) {
+        self.update(|state| state.order = Some(order));
+    }
+
+    pub fn stop(&self) {
+        self.update(|state| state.stopped = true);
+    }
+
+    /// Waits for the spare that was ordered.
+    pub fn take(&self) -> Result<Spare> {
+        let mut state = self.state.lock();
+        state.wanted = true;
+        self.changed.wait_while(&mut state, |state| state.ready.is_none() && !state.stopped);
+        state.wanted = false;
+        state.ready.take().ok_or(Error::Closed)
+    }
+
+    fn should_hurry(&self) -> bool {
+        let state = self.state.lock();
+        state.wanted || state.stopped
+    }
+}
+
+/// The preparing thread.
+pub(crate) fn run(shared: &Shared) -> Result<()> {
+    let spares = &shared.spares;
+    let mut state = spares.state.lock();
+    while !state.stopped {
+        let order = state.order.take();
+        MutexGuard::unlocked(&mut state, || {
+            shared.review_space()?;
+            if let Some(order) = order {
+                let spare = prepare(shared, order)?;
+                spares.update(|state| state.ready = Some(spare));
+            }
+            Ok::<_, Error>(())
+        })?;
+        if state.order.is_none() && !state.stopped {
+            spares.changed.wait_for(&mut state, SPACE_REVIEW_INTERVAL);
+        }
+    }
+    Ok(())
+}
+
+/// Creates a segment with `length` bytes. The caller syncs the directory.
+pub(crate) fn create_segment(disk: &Disk, number: u64, salt: u64, length: u64) -> Result<File> {
+    let id = FileId::segment(number);
+    let mut content = id.preamble(salt);
+    content.extend_from_slice(&vec![0; (length - PREAMBLE_BYTES) as usize]);
+    let file = disk.create(&id.name())?;
+    file.write(0, &content)?;
+    file.sync()?;
+    Ok(file)
+}
+
+fn prepare(shared: &Shared, Order { number, capacity, fill }: Order) -> Result<Spare> {
+    let file = create_segment(&shared.disk, number, shared.salt, PREAMBLE_BYTES)?;
+    shared.disk.sync()?;
+    let data = shared.catalog.lock().register(FileId::segment(number), PREAMBLE_BYTES);
+    if fill && shared.disk.free_bytes()? > shared.config.min_free_bytes.saturating_add(2 * capacity) {
+        let zeros = vec![0; FILL_STEP_BYTES as usize];
+        while data.size() < capacity && !shared.spares.should_hurry() {
+            let step = FILL_STEP_BYTES.min(capacity - data.size());
+            file.write(data.size(), &zeros[..step as usize])?;
+            file.sync()?;
+            data.set_size(data.size() + step);
+        }
+    }
+    Ok(Spare { file, data, capacity })
+}
