@@ -21,6 +21,8 @@ pub(crate) enum Image {
     Exported(Export),
     /// Copied beside the content that it is to replace.
     Staged(Staged),
+    /// Of a node that has applied nothing. It is never sent or installed.
+    Empty,
 }
 
 /// The one way to the broker's event channel. Its lock keeps `Elected` and `Deposed` in step with the log: a node
@@ -57,7 +59,11 @@ pub(crate) struct StateMachine {
 impl StateMachine {
     /// Restores the broker from the store's checkpoint, if there is one.
     pub async fn start(store: Store, events: mpsc::Sender<LogEvent>) -> io::Result<StateMachine> {
-        let meta = store.checkpoint().as_ref().map(codec::load_checkpoint_meta).transpose()?;
+        let checkpoint = store.checkpoint();
+        if store.purged().map(|point| point.index) > checkpoint.as_ref().map(|info| info.point.index) {
+            return Err(io::Error::other("entries that no checkpoint covers have been purged"));
+        }
+        let meta = checkpoint.as_ref().map(codec::load_checkpoint_meta).transpose()?;
         let applier = Applier::start(store.clone(), events.clone()).await?;
         let feed = Arc::new(Mutex::new(Feed { applier, events, epoch: None, elected: false }));
         Ok(StateMachine { store, feed, membership: meta.unwrap_or_default().last_membership })
@@ -67,7 +73,7 @@ impl StateMachine {
         self.feed.clone()
     }
 
-    async fn stage(&self, image: Image) -> Result<Staged, store::Error> {
+    async fn stage(&self, image: Image) -> io::Result<Staged> {
         match image {
             Image::Staged(staged) => Ok(staged),
             Image::Exported(mut export) => {
@@ -75,8 +81,9 @@ impl StateMachine {
                 while let Some(chunk) = export.next().await? {
                     import.push(chunk).await?;
                 }
-                import.finish().await
+                Ok(import.finish().await?)
             }
+            Image::Empty => Err(io::Error::other("an empty snapshot cannot be installed")),
         }
     }
 }
@@ -161,7 +168,7 @@ impl RaftSnapshotBuilder<Types> for Checkpointer {
         if let Some(pending) = self.pending.take() {
             pending?.write().await?;
         }
-        current_snapshot(&self.store)?
-            .ok_or_else(|| io::Error::other("nothing has been applied to checkpoint"))
+        let empty = || Snapshot { meta: SnapshotMeta::default(), snapshot: Image::Empty };
+        Ok(current_snapshot(&self.store)?.unwrap_or_else(empty))
     }
 }

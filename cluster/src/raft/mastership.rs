@@ -18,6 +18,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
+use super::link::MESSAGE_BYTES_MAX;
 use super::machine::Feed;
 use super::progress::Progress;
 use super::types::{LeaderId, Proposal};
@@ -26,6 +27,10 @@ use crate::relay::Master;
 
 /// Far more than the broker keeps in flight.
 const QUEUED_BATCHES_MAX: usize = 1024;
+/// An entry that no peer would take would stop replication for good, so it must not reach the log.
+const BATCH_BYTES_MAX: usize = MESSAGE_BYTES_MAX - (8 << 20);
+/// At least what frames one body between peers.
+const BODY_OVERHEAD_BYTES: usize = 32;
 const BEGIN_AGAIN: Duration = Duration::from_millis(1);
 
 /// Why an epoch ended.
@@ -41,6 +46,8 @@ enum End {
     Refused,
     #[error("this node's disk has stalled")]
     DiskStalled,
+    #[error("a batch of {0} bytes is too large to replicate")]
+    TooLarge(usize),
 }
 
 struct EpochLog {
@@ -150,6 +157,11 @@ async fn propose_batches(shared: &Shared, leader: LeaderId, mut batches: mpsc::R
     loop {
         tokio::select! {
             Some(batch) = batches.recv() => {
+                let bodies = batch.bodies.iter().map(|(_, body)| body.len() + BODY_OVERHEAD_BYTES);
+                let bytes = batch.records.len() + bodies.sum::<usize>();
+                if bytes > BATCH_BYTES_MAX {
+                    return End::TooLarge(bytes);
+                }
                 // Two standbys commit without this node's disk, so only this bounds what waits for it in memory.
                 if timeout(shared.timeouts.stall, shared.store.room()).await.is_err() {
                     return End::DiskStalled;

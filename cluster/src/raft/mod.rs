@@ -167,6 +167,10 @@ impl Node {
         self.shared.relay()
     }
 
+    pub fn store(&self) -> &Store {
+        &self.shared.store
+    }
+
     /// Prepares to stop: this node never serves again. If it is master, it is `Deposed` at once, so the broker should
     /// have committed what it wants kept; the call then returns when another node serves, or after two election
     /// timeouts at most.

@@ -159,7 +159,7 @@ impl Peer for Service {
         let (from, heartbeat) = self.admit(request).await?;
         let append = codec::read_append(heartbeat.append.unwrap_or_default())?;
         let (raft, vote, previous) = (&self.shared.raft, append.vote, append.prev_log_id);
-        // Both are queued for Raft in this order, and a rejection is answered before the second is run.
+        // Raft takes these two in order, so the second sees the vote that the first has left.
         let mut appended = std::pin::pin!(raft.append_entries(append));
         let response = tokio::select! {
             biased;
