@@ -106,7 +106,8 @@ pub(crate) fn read_vote(disk: &Disk, salt: u64) -> Result<(File, Option<Bytes>)>
     let file = disk.open(&FileId::VOTE.name())?;
     FileId::VOTE.check_preamble(&file, salt)?;
     let (pb::Vote { vote }, _) = read_frame(&file, PREAMBLE_BYTES)?;
-    // The last process may have died before syncing it.
+    // The last process may have died before its sync, or of a failed one.
+    file.write(0, &file.read(0, file.len()?.min(VOTE_FILE_BYTES as u64))?)?;
     file.sync()?;
     Ok((file, vote))
 }

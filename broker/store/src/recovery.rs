@@ -2,7 +2,7 @@
 //!
 //! Only the segments that have no index yet are scanned. The log ends at the first record there that is not sound.
 //! That is a torn tail unless something testifies that the spot had been synced: a later record, a later segment, or
-//! the manifest. Nothing on disk is changed until every check has passed.
+//! the manifest. No content is changed until every check has passed.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -38,6 +38,8 @@ struct Scan {
     content: Bytes,
     shelf: Shelf,
     steps: Vec<Step>,
+    /// How far the records testify that the segment was synced.
+    synced: u64,
     has_end: bool,
 }
 
@@ -63,14 +65,14 @@ impl<'a> Recovery<'a> {
         let last = recovery.scan_log()?;
         let torn_end = recovery.judge_tail(&last)?;
 
-        let Scan { file, content, shelf, steps, .. } = last;
-        let end = shelf.data_end;
+        let (file, end) = (&last.file, last.shelf.data_end);
         if torn_end > end {
             tracing::warn!(file = ?file.path(), offset = end, bytes = torn_end - end, "cutting a torn tail");
             file.write(end, &vec![0; (torn_end - end) as usize])?;
         }
-        file.sync()?;
+        last.make_durable()?;
         recovery.remove_leftovers()?;
+        let Scan { file, content, shelf, steps, .. } = last;
         let capacity = (content.len() as u64).clamp(config.small_segment_bytes(), config.segment_bytes);
         Ok((recovery, OpenSegment { file, data: shelf.file, capacity, end, steps }))
     }
@@ -129,8 +131,7 @@ impl<'a> Recovery<'a> {
             if !scan.has_end {
                 return Ok(scan);
             }
-            // The last process may have died before syncing it.
-            scan.file.sync()?;
+            scan.make_durable()?;
             self.ended.push(Ended { number, steps: scan.steps });
             number += 1;
         }
@@ -140,7 +141,8 @@ impl<'a> Recovery<'a> {
         let (file, data) = self.open(FileId::segment(segment))?;
         let content = Bytes::from(file.read(0, data.size())?);
         let shelf = Shelf::new(data, PREAMBLE_BYTES);
-        let mut scan = Scan { file, content, shelf, steps: Vec::new(), has_end: false };
+        let mut scan =
+            Scan { file, content, shelf, steps: Vec::new(), synced: PREAMBLE_BYTES, has_end: false };
         while !scan.has_end && scan.take_record(self.salt).is_some() {}
         Ok(scan)
     }
@@ -190,6 +192,13 @@ impl<'a> Recovery<'a> {
 }
 
 impl Scan {
+    /// The last process may have died before its sync, or of a failed one. Linux then keeps the pages but counts them
+    /// as written, so they are written again.
+    fn make_durable(&self) -> Result<()> {
+        self.file.write(self.synced, &self.content[self.synced as usize..self.shelf.data_end as usize])?;
+        self.file.sync()
+    }
+
     /// Moves past the next record if all of it is sound.
     fn take_record(&mut self, salt: u64) -> Option<()> {
         let site = Site { salt, segment: self.shelf.file.id.number, offset: self.shelf.data_end };
@@ -213,6 +222,7 @@ impl Scan {
             Record::Mark(_) => {}
             Record::End(_) => self.has_end = true,
         }
+        self.synced = header.synced.min(site.offset);
         self.shelf.data_end += header.length as u64;
         Some(())
     }
