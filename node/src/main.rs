@@ -1,1 +1,5 @@
-fn main() {}
+//! The `ferrymq` command.
+
+fn main() -> std::process::ExitCode {
+    ferrymq::main()
+}

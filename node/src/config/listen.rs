@@ -1,0 +1,121 @@
+//! `[listen]`: where the node takes connections.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv6Addr};
+
+use super::reader::{Result, Table, Value};
+
+const UNSUPPORTED: [&str; 4] = ["amqp", "stomp", "mqtt", "grpc"];
+
+/// A host, which is resolved only when it is used, and a port.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address {
+    host: String,
+    port: u16,
+}
+
+impl Address {
+    /// Reads `host:port`, with an IPv6 host in brackets.
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        let (host, port) = text.rsplit_once(':')?;
+        let ambiguous = host.contains(':') && !host.starts_with('[');
+        Some(Self { host: parse_host(host).filter(|_| !ambiguous)?, port: parse_port(port)? })
+    }
+
+    pub fn is_loopback(&self) -> bool {
+        self.host == "localhost" || self.ip().is_some_and(|ip| ip.is_loopback())
+    }
+
+    /// Whether it stands for every interface, and so can be bound but not dialled.
+    pub(super) fn is_wildcard(&self) -> bool {
+        self.ip().is_some_and(|ip| ip.is_unspecified())
+    }
+
+    pub(super) fn clashes_with(&self, other: &Self) -> bool {
+        self.port == other.port && (self.host == other.host || self.is_wildcard() || other.is_wildcard())
+    }
+
+    fn ip(&self) -> Option<IpAddr> {
+        self.host.parse().ok()
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}
+
+fn parse_host(text: &str) -> Option<String> {
+    if let Some(bracketed) = text.strip_prefix('[') {
+        return Some(bracketed.strip_suffix(']')?.parse::<Ipv6Addr>().ok()?.to_string());
+    }
+    let is_name = text.contains(|c: char| c.is_ascii_alphabetic())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+    if is_name { Some(text.to_ascii_lowercase()) } else { Some(text.parse::<IpAddr>().ok()?.to_string()) }
+}
+
+fn parse_port(text: &str) -> Option<u16> {
+    text.parse().ok().filter(|port| *port > 0)
+}
+
+/// `None` for a listener that is turned off.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listen {
+    pub openwire: Option<Address>,
+    pub http: Option<Address>,
+}
+
+impl Listen {
+    pub(super) fn addresses(&self) -> impl Iterator<Item = &Address> {
+        self.openwire.iter().chain(&self.http)
+    }
+}
+
+pub(super) fn read(mut table: Table, allow_anonymous: bool) -> Result<Listen> {
+    for key in UNSUPPORTED {
+        if let Some(value) = table.get(key).filter(|value| !matches!(value.boolean(), Ok(false))) {
+            return Err(
+                value.problem("this version does not support this listener; remove it or set it to false")
+            );
+        }
+    }
+    let shared = table.get("address");
+    let host = match &shared {
+        Some(value) => value.parse("an IP address or a host name, without a port", parse_host)?,
+        None => "127.0.0.1".to_owned(),
+    };
+    let mut listener = |key, default_port| {
+        let given = table.get(key);
+        let address = match &given {
+            Some(value) => address(value, &host)?,
+            None => Some(Address { host: host.clone(), port: default_port }),
+        };
+        match (&address, given.or(shared.clone())) {
+            (Some(address), Some(cause)) if !address.is_loopback() && !allow_anonymous => {
+                Err(cause.problem(format!(
+                    "anyone who can reach {address} would be let in, as this version has no users; listen on \
+                 127.0.0.1, or put allow_anonymous = true at the top of the file"
+                )))
+            }
+            _ => Ok(address),
+        }
+    };
+    let listen = Listen { openwire: listener("openwire", 61616)?, http: listener("http", 8161)? };
+    table.refuse_unknown()?;
+    match &listen {
+        Listen { openwire: Some(openwire), http: Some(http) } if openwire.clashes_with(http) => {
+            Err(table.problem(format!("openwire and http both use {http}; give each a port of its own")))
+        }
+        _ => Ok(listen),
+    }
+}
+
+fn address(value: &Value, host: &str) -> Result<Option<Address>> {
+    value.parse("a port from 1 to 65535, \"host:port\" or false", |text| match parse_port(text) {
+        Some(port) => Some(Some(Address { host: host.to_owned(), port })),
+        None if text == "false" => Some(None),
+        None => Address::parse(text).map(Some),
+    })
+}

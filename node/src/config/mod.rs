@@ -1,0 +1,159 @@
+//! The configuration file, read into the settings of each part of the node.
+//!
+//! Every key that is accepted has an effect. Anything else is an error that gives the line, the key and the remedy.
+//! Reading a file touches no socket, name server or data directory.
+
+mod ha;
+mod listen;
+mod messaging;
+mod reader;
+#[cfg(test)]
+mod tests;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
+
+use ferrymq_store::{Mode, ScratchLimits, StoreConfig};
+use toml::de::DeTable;
+
+pub use self::ha::{Raft, Standby};
+pub use self::listen::{Address, Listen};
+use self::reader::{Environment, Problem, Table, Value};
+
+const KIB: u64 = 1 << 10;
+const MIB: u64 = 1 << 20;
+const GIB: u64 = 1 << 30;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read {file:?}: {source}; --config takes a TOML file, saved as UTF-8")]
+    Unreadable { file: PathBuf, source: io::Error },
+    #[error("{}, line {line}: {text}", file.display())]
+    Invalid { file: PathBuf, line: usize, text: String },
+}
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// This node's name. A standalone node that has none goes by its broker's.
+    pub node: String,
+    pub listen: Listen,
+    /// `None` for a standalone node.
+    pub raft: Option<Raft>,
+    /// The most clients at a time, relayed ones included.
+    pub connections: u32,
+    pub broker: ferrymq_core::settings::Settings,
+    pub store: StoreConfig,
+    pub scratch: ScratchLimits,
+    pub openwire: ferrymq_openwire::Settings,
+}
+
+impl Default for Config {
+    /// What an empty file in the working directory would give.
+    fn default() -> Self {
+        Self::parse("", Path::new(""), &|_| None).expect("the defaults are valid")
+    }
+}
+
+impl Config {
+    pub fn load(file: &Path) -> Result<Self, Error> {
+        let text =
+            fs::read_to_string(file).map_err(|source| Error::Unreadable { file: file.into(), source })?;
+        Self::parse(&text, file, &|name| std::env::var(name).ok())
+    }
+
+    fn parse(text: &str, file: &Path, environment: Environment) -> Result<Self, Error> {
+        let invalid = |problem: Problem| Error::Invalid {
+            file: file.into(),
+            line: 1 + text.bytes().take(problem.offset).filter(|byte| *byte == b'\n').count(),
+            text: problem.text,
+        };
+        let document = DeTable::parse(text).map_err(|error| {
+            let offset = error.span().unwrap_or_default().start;
+            invalid(Problem { offset, text: format!("not valid TOML: {}", error.message()) })
+        })?;
+        let base = file.parent().unwrap_or(Path::new(""));
+        Self::read(Table::root(document.get_ref(), environment), base).map_err(invalid)
+    }
+
+    fn read(mut root: Table, base: &Path) -> reader::Result<Self> {
+        root.refuse(&["tls", "user", "permission", "bridge"], "this version does not support it; remove it")?;
+        let name = root.read("name", broker_name)?.unwrap_or_else(|| "ferrymq".to_owned());
+        let data_dir = base.join(root.read("data_dir", path)?.unwrap_or_else(|| "data".to_owned()));
+        let allow_anonymous = root.read("allow_anonymous", Value::boolean)?.unwrap_or(false);
+        let (listen, ha, limits) = (root.table("listen")?, root.table("ha")?, root.table("limits")?);
+        let mut broker = ferrymq_core::settings::Settings::new(&name);
+        broker.policies = root.each("policy", messaging::policy)?;
+        broker.virtual_topics.extend(root.each("virtual_topic", messaging::virtual_topic)?);
+        broker.composites = root.each("composite", messaging::composite)?;
+        root.refuse_unknown()?;
+
+        let listen = listen::read(listen, allow_anonymous)?;
+        let ha = ha::read(ha, &listen)?;
+        let node = ha.node.unwrap_or_else(|| name.clone());
+        let mode = if ha.raft.is_some() { Mode::Raft { node_name: node.clone() } } else { Mode::Standalone };
+        let mut openwire = ferrymq_openwire::Settings { broker_name: name.clone(), ..Default::default() };
+        openwire.keep_alive = ha.keep_alive.unwrap_or(openwire.keep_alive);
+        let mut config = Self {
+            node,
+            listen,
+            raft: ha.raft,
+            connections: 10_000,
+            broker,
+            store: StoreConfig::new(data_dir, name, mode),
+            scratch: ScratchLimits { memory_bytes: 256 * MIB, disk_bytes: 10 * GIB },
+            openwire,
+        };
+        config.read_limits(limits)?;
+        Ok(config)
+    }
+
+    fn read_limits(&mut self, mut table: Table) -> reader::Result<()> {
+        let limits = &mut self.broker.limits;
+        table.update("connections", &mut self.connections, Value::count)?;
+        for (key, count) in [
+            ("transaction_messages", &mut limits.transaction_messages),
+            ("audit_ranges", &mut limits.audit_ranges),
+            ("destinations", &mut limits.destinations),
+            ("per_connection", &mut limits.per_connection),
+        ] {
+            table.update(key, count, Value::count)?;
+        }
+        for (key, size, range) in [
+            ("message_bytes", &mut limits.message_bytes, KIB..=GIB),
+            ("transaction_bytes", &mut limits.transaction_bytes, KIB..=u64::MAX),
+            ("index_bytes", &mut limits.index_bytes, KIB..=u64::MAX),
+            ("min_free_bytes", &mut self.store.min_free_bytes, 0..=u64::MAX),
+            ("cache_bytes", &mut self.store.cache_bytes, MIB..=u64::MAX),
+            ("non_persistent_memory_bytes", &mut self.scratch.memory_bytes, MIB..=u64::MAX),
+            ("non_persistent_disk_bytes", &mut self.scratch.disk_bytes, MIB..=u64::MAX),
+        ] {
+            table.update(key, size, |value| value.size(range))?;
+        }
+        self.store.max_bytes = table.read("disk_bytes", |value| value.size(MIB..=u64::MAX))?;
+        for (key, duration, least) in [
+            ("login_timeout", &mut self.openwire.login_timeout, Duration::from_millis(100)),
+            ("temporary_grace", &mut limits.temporary_grace, Duration::ZERO),
+        ] {
+            table.update(key, duration, |value| value.duration(least..=Duration::from_secs(24 * 3600)))?;
+        }
+        self.openwire.message_bytes_max = limits.message_bytes as usize;
+        table.refuse_unknown()
+    }
+}
+
+fn broker_name(value: &Value) -> reader::Result<String> {
+    let name = value.text()?;
+    if name.len() > 128 || name.contains(char::is_control) {
+        return Err(value.problem("use one line of at most 128 bytes"));
+    }
+    Ok(name)
+}
+
+fn path(value: &Value) -> reader::Result<String> {
+    let path = value.text()?;
+    if path.starts_with("~/") {
+        return Err(value.problem("only a shell knows ~; write ${HOME} instead"));
+    }
+    Ok(path)
+}

@@ -1,0 +1,155 @@
+//! A node's life: take the ports, recover, serve, and stop in the order that costs clients least.
+
+use std::future::pending;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use ferrymq_broker::{Broker, BrokerError};
+use ferrymq_store::Scratch;
+use futures_util::future::OptionFuture;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::task::{JoinError, JoinHandle};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+use crate::clients::Clients;
+use crate::config::{Config, Standby};
+use crate::http;
+use crate::listener::{self, BindError};
+use crate::mastership::{self, Mastership};
+
+/// Open files kept for the store, the peers and HTTP, so that clients cannot starve them.
+const FILES_RESERVED: u64 = 512;
+/// How long a node that stops waits for clients to take their last replies.
+const FAREWELL: Duration = Duration::from_secs(1);
+/// How long a node that stops waits for its disk and its peers.
+const STOP_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long a broker that has failed waits for the log to say that the fault is its own.
+const BLAME_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Bind(#[from] BindError),
+    #[error(transparent)]
+    Log(#[from] mastership::Error),
+    #[error(transparent)]
+    Broker(#[from] BrokerError),
+    #[error("the broker has crashed: {0}; start the node again")]
+    Crashed(#[from] JoinError),
+    #[error(
+        "gave up stopping in order after {STOP_TIMEOUT:?}; nothing confirmed is lost, but check the disk"
+    )]
+    StopTimeout,
+}
+
+pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
+    let connections = fit_to_open_files(config.connections);
+    let (listen, raft) = (&config.listen, config.raft.as_ref());
+    let openwire = OptionFuture::from(listen.openwire.as_ref().map(Clients::bind)).await.transpose()?;
+    let http = listen.http.as_ref().map(|address| listener::bind("listen.http", address));
+    let http = OptionFuture::from(http).await.transpose()?;
+    let peers = raft.map(|raft| listener::bind("ha.bind, or this node's entry in ha.peers", &raft.bind));
+    let peers = OptionFuture::from(peers).await.transpose()?;
+    announce(&config);
+
+    let scratch = Scratch::open(&config.store.dir, config.scratch).map_err(mastership::Error::from)?;
+    let (events, receiver) = ferrymq_log::channel();
+    let (broker, core) = Broker::new(config.broker.clone(), scratch, receiver);
+    let mut core = tokio::spawn(core);
+    let clients = Arc::new(Clients::new(broker.clone(), config.openwire.clone(), connections, stop.clone()));
+    let view = Arc::new(http::View {
+        config: config.clone(),
+        started: Instant::now(),
+        broker: broker.clone(),
+        clients: clients.clone(),
+        raft: OnceLock::new(),
+    });
+    if let Some(listener) = http {
+        tokio::spawn(http::serve(listener, view.clone()));
+    }
+
+    let (log, relayed) = tokio::select! {
+        biased;
+        error = failure(&mut core) => return Err(error),
+        opened = Mastership::open(&config, peers, events) => opened?,
+        () = stop.cancelled() => return Ok(()),
+    };
+    if let Some(node) = log.raft() {
+        view.raft.get_or_init(|| node.status());
+    }
+    if let Some(offers) = relayed {
+        tokio::spawn(clients.clone().take_relayed(offers));
+    }
+    let relay = log.raft().filter(|_| raft.is_some_and(|raft| raft.standby == Standby::Relay));
+    let listening = async {
+        match listen.openwire.as_ref().zip(openwire) {
+            Some((address, bound)) => clients.listen(address, bound, relay.map(|node| node.relay())).await,
+            None => pending().await,
+        }
+    };
+    info!("started");
+
+    // Leaving this closes the client port, so whoever reconnects from now on goes straight to another node.
+    tokio::select! {
+        error = log.failed() => return Err(error.into()),
+        error = failure(&mut core) => {
+            // A damaged store fails the broker too, and the log has the remedy and files to put away.
+            return Err(timeout(BLAME_TIMEOUT, log.failed()).await.map_or(error, Error::from));
+        }
+        error = listening => return Err(error.into()),
+        () = stop.cancelled() => {}
+    }
+    let stopping = async {
+        broker.retire().await;
+        let _ = tokio::join!(log.hand_over(), timeout(FAREWELL, clients.admission.emptied()));
+        log.close().await
+    };
+    timeout(STOP_TIMEOUT, stopping).await.map_err(|_| Error::StopTimeout)??;
+    info!("stopped");
+    Ok(())
+}
+
+/// Resolves if the broker fails. It ends well only after its log has, and then the log says why.
+async fn failure(core: &mut JoinHandle<Result<(), BrokerError>>) -> Error {
+    match core.await {
+        Ok(Ok(())) => pending().await,
+        Ok(Err(error)) => error.into(),
+        Err(error) => error.into(),
+    }
+}
+
+fn announce(config: &Config) {
+    let Config { node, listen, raft, broker, store, .. } = config;
+    info!(broker = broker.broker_name, node, data_dir = ?store.dir, "starting FerryMQ {}", env!("CARGO_PKG_VERSION"));
+    let peers = raft.as_ref().map(|raft| &raft.bind);
+    for (purpose, address) in
+        [("OpenWire", listen.openwire.as_ref()), ("HTTP", listen.http.as_ref()), ("peers", peers)]
+    {
+        match address {
+            Some(address) if address.is_loopback() => info!("listening for {purpose} on {address}"),
+            Some(address) => {
+                warn!("listening for {purpose} on {address}, without authentication or encryption")
+            }
+            None => {}
+        }
+    }
+}
+
+/// Raises the limit on open files as far as allowed, and returns how many of the `wanted` clients then fit.
+fn fit_to_open_files(wanted: u32) -> u32 {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        warn!(%error, "cannot raise the limit on open files");
+    }
+    let Some(files) = getrlimit(Resource::Nofile).current else { return wanted };
+    // A relayed client takes two.
+    let room = u32::try_from((files - FILES_RESERVED.min(files / 2)) / 2).unwrap_or(u32::MAX);
+    if room < wanted {
+        warn!(
+            "the limit of {files} open files allows {room} clients, not {wanted}; raise it (ulimit -n, LimitNOFILE)"
+        );
+    }
+    room.min(wanted)
+}
