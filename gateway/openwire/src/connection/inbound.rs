@@ -1,0 +1,308 @@
+//! Translates what a client sends into the core's commands.
+//!
+//! A replay after a reconnect needs little here: the core takes repeated adds and begins as one, and commands for a
+//! consumer that has gone are dropped.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use ferrymq_core::Refusal;
+use ferrymq_core::command::{
+    Client, Command, ConsumerId, LaneId, Outcome, ProducerId, Reply, RequestId, Span, Subscription,
+    TransactionId, Xid,
+};
+use ferrymq_core::message::Envelope;
+use tokio::sync::oneshot;
+
+use super::ack;
+use super::state::{Consumer, Place, Producer, Purpose, State};
+use crate::codec::{self as wire, DestinationOperation, Key, TransactionOperation};
+use crate::message;
+
+/// The session of consumers that belong to the connection itself.
+const CONNECTION_SESSION: i64 = -1;
+const TEMPORARY_ADVISORIES: &str = "ActiveMQ.Advisory.Temp";
+/// What a client adds to the bytes of a message when it counts it against a producer's window.
+const WINDOW_BYTES_PER_MESSAGE: usize = 1024;
+
+/// One thing to do about a client's command. Steps are taken in order, before the next command is read.
+pub(super) enum Step {
+    Tell(Option<RequestId>, Command),
+    /// Answer without the core.
+    Answer(wire::Command),
+    /// Read no further until it is known whether the login was accepted: a replay does not wait for that.
+    AwaitLogin(oneshot::Receiver<bool>),
+    /// The client has said goodbye.
+    End,
+    /// The peer is a Classic broker of this name.
+    RefuseBridge(String),
+}
+
+pub(super) fn translate(state: &mut State, command: wire::Command, steps: &mut Vec<Step>) {
+    let header = command.header();
+    let command_id = header.response_required.then_some(header.command_id);
+    Inbound { state, command_id, steps }.translate(command);
+}
+
+struct Inbound<'a> {
+    state: &'a mut State,
+    /// Set if the client waits for a response, which exactly one of `ask` and `answer` must then arrange.
+    command_id: Option<i32>,
+    steps: &'a mut Vec<Step>,
+}
+
+impl Inbound<'_> {
+    fn translate(&mut self, command: wire::Command) {
+        use wire::Command as Wire;
+        match command {
+            Wire::Message(message) => self.send(*message),
+            Wire::MessageAck(ack) => self.acknowledge(ack),
+            Wire::MessagePull(pull) => self.pull(&pull),
+            Wire::TransactionInfo(info) => self.transact(info),
+            Wire::ConnectionInfo(info) => self.log_in(info),
+            Wire::ProducerInfo(info) => self.add_producer(info),
+            Wire::ConsumerInfo(info) => self.add_consumer(info),
+            Wire::ConsumerControl(control) => self.set_prefetch(&control),
+            Wire::RemoveInfo(removal) => self.remove(&removal),
+            Wire::DestinationInfo(info) => {
+                let destination = info.destination.unwrap_or_default();
+                self.forward(Some(match info.operation {
+                    DestinationOperation::Add => Command::CreateDestination(destination),
+                    DestinationOperation::Remove => Command::DeleteDestination(destination),
+                }));
+            }
+            Wire::RemoveSubscriptionInfo(info) => {
+                self.forward(Some(Command::Unsubscribe { name: info.subscription.unwrap_or_default() }));
+            }
+            // A keep-alive is answered by another, not by a response.
+            Wire::KeepAliveInfo(_) => {
+                self.steps
+                    .extend(self.command_id.map(|_| Step::Answer(wire::KeepAliveInfo::default().into())));
+            }
+            Wire::ShutdownInfo(_) => {
+                self.forward(None);
+                self.steps.push(Step::End);
+            }
+            Wire::BrokerInfo(info) => {
+                let name = info.name.unwrap_or_default();
+                self.answer(Err(Refusal::IllegalState(
+                    super::ConnectionError::Bridge(name.clone()).to_string(),
+                )));
+                self.steps.push(Step::RefuseBridge(name));
+            }
+            // A session is only a part of its members' ids, and a replay may hold stray responses.
+            Wire::SessionInfo(_)
+            | Wire::ConnectionControl(_)
+            | Wire::ConnectionError(_)
+            | Wire::Response(_)
+            | Wire::ExceptionResponse(_)
+            | Wire::DataArrayResponse(_)
+            | Wire::IntegerResponse(_) => self.forward(None),
+            Wire::MessageDispatch(_) | Wire::ProducerAck(_) => {
+                self.answer(Err(Refusal::IllegalState("only a broker may send this command".to_owned())));
+            }
+        }
+    }
+
+    /// Leaves the response to the core's reply.
+    fn ask(&mut self, command: Command, purpose: Purpose) {
+        let request = self.state.requests.open(self.command_id, purpose);
+        self.steps.push(Step::Tell(request, command));
+    }
+
+    fn answer(&mut self, result: Result<Reply, Refusal>) {
+        self.steps.extend(self.state.response(self.command_id, result, false).map(Step::Answer));
+    }
+
+    /// With no command, there is nothing to do and the client is told that it is done.
+    fn forward(&mut self, command: Option<Command>) {
+        match command {
+            Some(command) => self.ask(command, Purpose::Plain),
+            None => self.answer(Ok(Reply::Done)),
+        }
+    }
+
+    fn doom(&mut self, transaction: Option<TransactionId>, reason: String) {
+        let doom = transaction.map(|transaction| Command::Doom { transaction, reason });
+        self.steps.extend(doom.map(|doom| Step::Tell(None, doom)));
+    }
+
+    fn log_in(&mut self, info: wire::ConnectionInfo) {
+        let client = Client {
+            id: info.connection.value.to_string(),
+            client_id: info.client_id,
+            user: info.user,
+            address: self.state.address.clone(),
+            reconnects: info.fault_tolerant || info.failover_reconnect,
+            resumed: info.failover_reconnect,
+        };
+        let (verdict, accepted) = oneshot::channel();
+        self.ask(Command::Open(client), Purpose::Login(verdict));
+        self.steps.push(Step::AwaitLogin(accepted));
+    }
+
+    fn add_producer(&mut self, info: wire::ProducerInfo) {
+        let place = (info.producer.session, info.producer.value);
+        let number = self.state.producers.add(place, Producer { has_window: info.window_size > 0 });
+        let (producer, name) = (ProducerId(number), info.producer.to_string());
+        let command = Command::AddProducer { producer, name, destination: info.destination };
+        self.ask(command, Purpose::AddProducer(number));
+    }
+
+    fn send(&mut self, mut message: wire::Message) {
+        let lane = LaneId(message.producer.as_ref().map_or(0, |producer| producer.session as u64));
+        let transaction = message.transaction.take().map(transaction_id);
+        let credit = self.credit(&message);
+        match message::from_wire(message) {
+            Ok(message) => {
+                let is_transacted = transaction.is_some();
+                let command = Command::Send { lane, transaction, message: Box::new(Envelope::seal(message)) };
+                match credit {
+                    Some(credit) if !is_transacted => return self.ask(command, Purpose::Window(credit)),
+                    // In a transaction it must stay a one-way send, whose failure the core holds against the commit.
+                    _ => self.ask(command, Purpose::Plain),
+                }
+            }
+            Err(error) => {
+                let reason = format!("the properties of a message cannot be read: {error}");
+                if self.command_id.is_none() {
+                    self.doom(transaction, reason.clone());
+                }
+                self.answer(Err(Refusal::InvalidMessage(reason)));
+            }
+        }
+        self.steps.extend(credit.map(|credit| Step::Answer(credit.into())));
+    }
+
+    /// What the message takes from its producer's window, if it does.
+    fn credit(&self, message: &wire::Message) -> Option<wire::ProducerAck> {
+        let id = message.producer.as_ref().filter(|_| self.command_id.is_none())?;
+        let (_, producer) = self.state.producers.find((id.session, id.value))?;
+        let bytes: usize = message.content.iter().chain(&message.properties).map(Bytes::len).sum();
+        let size = (WINDOW_BYTES_PER_MESSAGE + bytes).try_into().unwrap_or(i32::MAX);
+        producer.has_window.then(|| wire::ProducerAck { producer: id.clone(), size, ..Default::default() })
+    }
+
+    fn add_consumer(&mut self, info: wire::ConsumerInfo) {
+        let destination = info.destination.unwrap_or_default();
+        let is_built_in =
+            info.consumer.session == CONNECTION_SESSION && destination.name.starts_with(TEMPORARY_ADVISORIES);
+        let subscription = Subscription {
+            name: info.consumer.to_string(),
+            destination: destination.clone(),
+            selector: info.selector.filter(|selector| !selector.trim().is_empty()),
+            durable: info.subscription,
+            // An advisory that waited for room could be overtaken by a message that names its destination.
+            prefetch: if is_built_in { u32::MAX } else { info.prefetch.try_into().unwrap_or(0) },
+            priority: info.priority,
+            exclusive: info.exclusive,
+            no_local: info.no_local,
+            browser: info.browser,
+        };
+        let place = place(&info.consumer);
+        let number =
+            self.state.consumers.add(place, Consumer { id: info.consumer, destination, is_built_in });
+        let command =
+            Command::AddConsumer { consumer: ConsumerId(number), subscription: subscription.into() };
+        self.ask(command, Purpose::AddConsumer(number));
+    }
+
+    fn set_prefetch(&mut self, control: &wire::ConsumerControl) {
+        let prefetch = control.prefetch.try_into().unwrap_or(0);
+        let found = self.state.consumers.find(place(&control.consumer));
+        let found = found.filter(|(_, consumer)| !consumer.is_built_in);
+        self.forward(
+            found.map(|(number, _)| Command::SetPrefetch { consumer: ConsumerId(number), prefetch }),
+        );
+    }
+
+    fn pull(&mut self, pull: &wire::MessagePull) {
+        let wait = (pull.timeout != 0).then(|| Duration::from_millis(pull.timeout.try_into().unwrap_or(0)));
+        let found = self.state.consumers.find(place(&pull.consumer));
+        self.forward(found.map(|(number, _)| Command::Pull { consumer: ConsumerId(number), wait }));
+    }
+
+    fn acknowledge(&mut self, mut ack: wire::MessageAck) {
+        let transaction = ack.transaction.take().map(transaction_id);
+        let Some((mut span, outcome)) = ack::settlement(&ack, transaction) else { return self.forward(None) };
+        let Some((number, consumer)) = self.state.consumers.find(place(&ack.consumer)) else {
+            if let Outcome::Consumed(transaction) = outcome {
+                self.doom(transaction, "it acknowledged messages of a consumer that had closed".to_owned());
+            }
+            return self.forward(None);
+        };
+        // It consumes everything in order, but its count runs on across reconnects.
+        if let (true, Span::Range { count_max, .. }) = (consumer.is_built_in, &mut span) {
+            *count_max = u32::MAX;
+        }
+        self.forward(Some(Command::Settle { consumer: ConsumerId(number), span, outcome }));
+    }
+
+    fn remove(&mut self, removal: &wire::RemoveInfo) {
+        let seen = ack::seen(removal);
+        let remove_consumer = |number| Command::RemoveConsumer { consumer: ConsumerId(number), seen };
+        let remove_producer = |number| Command::RemoveProducer(ProducerId(number));
+        let State { consumers, producers, .. } = self.state;
+        let last = match &removal.object {
+            Some(Key::Consumer(id)) => consumers.remove(place(id)).map(remove_consumer),
+            Some(Key::Producer(id)) => producers.remove((id.session, id.value)).map(remove_producer),
+            Some(Key::Session(id)) => {
+                let producers = producers.remove_session(id.value).into_iter().map(remove_producer);
+                let consumers = consumers.remove_session(id.value).into_iter().map(remove_consumer);
+                let mut commands = producers.chain(consumers);
+                let last = commands.next_back();
+                self.steps.extend(commands.map(|command| Step::Tell(None, command)));
+                last
+            }
+            Some(Key::Connection(_)) => {
+                consumers.clear();
+                producers.clear();
+                Some(Command::Close { seen })
+            }
+            _ => {
+                let reason = "only a connection, session, producer or consumer can be removed";
+                return self.answer(Err(Refusal::IllegalState(reason.to_owned())));
+            }
+        };
+        self.forward(last);
+    }
+
+    fn transact(&mut self, info: wire::TransactionInfo) {
+        use TransactionOperation as Operation;
+        let transaction = info.transaction.map(transaction_id);
+        let purpose =
+            if matches!(transaction, Some(TransactionId::Local(_))) { Purpose::Plain } else { Purpose::Xa };
+        let command = match (info.operation, transaction) {
+            (Operation::Recover, _) => Command::Recover,
+            (Operation::Begin, Some(transaction)) => Command::Begin(transaction),
+            (Operation::Prepare, Some(TransactionId::Xa(xid))) => Command::Prepare(xid),
+            (Operation::CommitOnePhase, Some(transaction)) => {
+                Command::Commit { transaction, one_phase: true }
+            }
+            (Operation::CommitTwoPhase, Some(transaction @ TransactionId::Xa(_))) => {
+                Command::Commit { transaction, one_phase: false }
+            }
+            (Operation::Rollback, Some(transaction)) => Command::Rollback(transaction),
+            // Every command names its branch, and no branch is ever completed heuristically.
+            (Operation::End | Operation::Forget, _) => return self.forward(None),
+            (operation, _) => {
+                let reason = format!("{operation:?} lacks a transaction id of the right kind");
+                return self.answer(Err(Refusal::IllegalState(reason)));
+            }
+        };
+        self.ask(command, purpose);
+    }
+}
+
+fn place(id: &wire::ConsumerId) -> Place {
+    (id.session, id.value)
+}
+
+fn transaction_id(id: wire::TransactionId) -> TransactionId {
+    match id {
+        wire::TransactionId::Local(id) => TransactionId::Local(id.value as u64),
+        wire::TransactionId::Xa(wire::XaTransactionId { format, global, branch }) => {
+            TransactionId::Xa(Xid { format, global, branch })
+        }
+    }
+}

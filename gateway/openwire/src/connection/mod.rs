@@ -1,0 +1,256 @@
+//! The broker's side of one connection: a loop that reads and a loop that writes, in one task.
+//!
+//! Either loop may wait, for the broker or for the socket, while the other carries on. So keep-alives and deliveries
+//! flow to a client whose sends are held, and a client that has hung up still has its last commands carried out.
+
+mod ack;
+mod exception;
+mod inbound;
+mod outbound;
+mod state;
+
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::time::Duration;
+
+use ferrymq_broker::{Broker, Commands, Events, Link};
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use self::exception::JmsPackage;
+use self::inbound::Step;
+use self::state::State;
+use crate::codec::{BrokerId, BrokerInfo, Command, Offer};
+use crate::stream::{FrameReader, FrameWriter, Greeted, StreamError, greet};
+
+const FRAME_BYTES_BEFORE_LOGIN: usize = 64 * 1024;
+/// Answers that need no word from the core, waiting to be written.
+const ANSWERS_MAX: usize = 64;
+/// How long the last frames may take to leave.
+const FAREWELL: Duration = Duration::from_secs(1);
+/// How long the broker may take to accept the last commands of a client that can no longer be written to.
+const LAST_COMMANDS: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub broker_name: String,
+    /// The core's limit on one message.
+    pub message_bytes_max: usize,
+    /// From the first byte to an accepted login.
+    pub login_timeout: Duration,
+    /// The longest silence of the broker that a client is asked to bear. A silent client is dropped by the duration
+    /// that it asked for itself. Zero turns both off.
+    pub keep_alive: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            broker_name: "ferrymq".to_owned(),
+            message_bytes_max: 100 << 20,
+            login_timeout: Duration::from_secs(10),
+            keep_alive: Duration::from_secs(30),
+        }
+    }
+}
+
+impl Settings {
+    /// Well above the limit on a message, so that the core gets to refuse one that is somewhat too large: a failover
+    /// client answers a closed socket by sending it again. Clients hold dispatches to this size too.
+    fn frame_bytes_max(&self) -> usize {
+        self.message_bytes_max.saturating_add(self.message_bytes_max / 4).saturating_add(1 << 20)
+    }
+
+    fn offer(&self) -> Offer {
+        let usual = Offer::default();
+        Offer {
+            inactivity: self.keep_alive,
+            initial_delay: usual.initial_delay.min(self.keep_alive),
+            frame_bytes_max: self.frame_bytes_max(),
+            ..usual
+        }
+    }
+}
+
+/// Why the broker ended a connection.
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectionError {
+    #[error("this node is not the master")]
+    NotServing,
+    #[error(transparent)]
+    Stream(#[from] StreamError),
+    #[error("the peer did not log in within {0:?}")]
+    NoLogin(Duration),
+    #[error(
+        "the ActiveMQ Classic broker {0:?} tried to open a network bridge, which FerryMQ does not accept over \
+         OpenWire; remove its networkConnector"
+    )]
+    Bridge(String),
+    #[error("the broker dropped the connection: {0}")]
+    Evicted(String),
+}
+
+/// Serves one client until it hangs up or this node stops being master, which are both `Ok`.
+///
+/// In the second case the socket just closes: a failover client takes an error reply as final, but resends what was
+/// not answered.
+pub async fn serve<S: AsyncRead + AsyncWrite>(
+    stream: S,
+    peer: SocketAddr,
+    broker: &Broker,
+    settings: &Settings,
+) -> Result<(), ConnectionError> {
+    let Link { broker_id, commands, events } = broker.connect().await.ok_or(ConnectionError::NotServing)?;
+    let login_deadline = Instant::now() + settings.login_timeout;
+    let (read, write) = tokio::io::split(stream);
+    let ours = settings.offer();
+    let greeting = timeout_at(login_deadline, greet(read, write, &ours, FRAME_BYTES_BEFORE_LOGIN));
+    let greeted = greeting.await.map_err(|_| ConnectionError::NoLogin(settings.login_timeout))??;
+    let Some(Greeted { theirs, agreement, mut reader, mut writer }) = greeted else { return Ok(()) };
+    if agreement.inactivity.is_some() {
+        reader.watch(agreement.initial_delay, theirs.inactivity);
+    }
+    // The id names the XA resource manager, so it is the same on every node.
+    let (broker, name) = (Some(BrokerId { value: broker_id }), Some(settings.broker_name.clone()));
+    writer.push(&BrokerInfo { broker, name, ..Default::default() }.into());
+
+    let state = &Mutex::new(State::new(peer.to_string(), JmsPackage::of(&theirs)));
+    let (answer, answers) = mpsc::channel(ANSWERS_MAX);
+    let link_ended = events.ended();
+    let reading = Reading { reader, commands, answer, state, steps: Vec::new() };
+    let mut reading = pin!(reading.run(login_deadline, settings));
+    let mut writing = Writing { writer, events, answers, state };
+    let cut_off = async {
+        link_ended.await;
+        sleep(FAREWELL).await;
+    };
+    {
+        let mut writing = pin!(writing.run());
+        tokio::select! {
+            result = &mut reading => {
+                let _ = timeout(FAREWELL, writing).await;
+                return result;
+            }
+            stop = &mut writing => {
+                if stop? == Stop::Finished {
+                    return Ok(());
+                }
+            }
+            () = cut_off => return Ok(()),
+        }
+    }
+    // Events are still taken, since the broker accepts no commands while replies pile up.
+    tokio::select! {
+        result = timeout(LAST_COMMANDS, reading) => result.unwrap_or(Ok(())),
+        result = writing.discard() => result,
+    }
+}
+
+struct Reading<'a, R> {
+    reader: FrameReader<R>,
+    commands: Commands,
+    answer: mpsc::Sender<Command>,
+    state: &'a Mutex<State>,
+    steps: Vec<Step>,
+}
+
+#[derive(PartialEq)]
+enum Milestone {
+    LoggedIn,
+    HungUp,
+}
+
+impl<R: AsyncRead + Unpin> Reading<'_, R> {
+    async fn run(mut self, login_deadline: Instant, settings: &Settings) -> Result<(), ConnectionError> {
+        let login = timeout_at(login_deadline, self.advance()).await;
+        let mut milestone = login.map_err(|_| ConnectionError::NoLogin(settings.login_timeout))??;
+        self.reader.decoder.set_frame_bytes_max(settings.frame_bytes_max());
+        while milestone != Milestone::HungUp {
+            milestone = self.advance().await?;
+        }
+        Ok(())
+    }
+
+    async fn advance(&mut self) -> Result<Milestone, ConnectionError> {
+        while let Some(command) = self.reader.next().await? {
+            inbound::translate(&mut self.state.lock(), command, &mut self.steps);
+            for step in self.steps.drain(..) {
+                match step {
+                    Step::Tell(request, command) => {
+                        if self.commands.send(request, command).await.is_err() {
+                            // The link is ending. The writing loop closes the socket after the replies owed.
+                            return std::future::pending().await;
+                        }
+                    }
+                    // This fails only once nothing can be written.
+                    Step::Answer(command) => drop(self.answer.send(command).await),
+                    Step::AwaitLogin(accepted) => {
+                        if accepted.await == Ok(true) {
+                            return Ok(Milestone::LoggedIn);
+                        }
+                    }
+                    Step::End => return Ok(Milestone::HungUp),
+                    Step::RefuseBridge(name) => return Err(ConnectionError::Bridge(name)),
+                }
+            }
+        }
+        Ok(Milestone::HungUp)
+    }
+}
+
+struct Writing<'a, W> {
+    writer: FrameWriter<W>,
+    events: Events,
+    answers: mpsc::Receiver<Command>,
+    state: &'a Mutex<State>,
+}
+
+#[derive(PartialEq)]
+enum Stop {
+    /// The link or the reading loop has ended, and everything before that is written.
+    Finished,
+    WriteFailed,
+}
+
+impl<W: AsyncWrite + Unpin> Writing<'_, W> {
+    async fn run(&mut self) -> Result<Stop, ConnectionError> {
+        while self.writer.flush().await.is_ok() {
+            let mut event = None;
+            let command = tokio::select! {
+                biased;
+                answer = self.answers.recv() => answer,
+                next = self.events.next() => {
+                    event = next;
+                    None
+                }
+                keep_alive = self.writer.idle() => Some(keep_alive),
+            };
+            if command.is_none() && event.is_none() {
+                let _ = self.writer.close().await;
+                return Ok(Stop::Finished);
+            }
+            command.iter().for_each(|command| self.writer.push(command));
+            while let Ok(answer) = self.answers.try_recv() {
+                self.writer.push(&answer);
+            }
+            let mut state = self.state.lock();
+            while let Some(next) = event.take().or_else(|| self.events.try_next()) {
+                state.translate(next, |command| self.writer.push(&command))?;
+                if !self.writer.has_room() {
+                    break;
+                }
+            }
+        }
+        Ok(Stop::WriteFailed)
+    }
+
+    async fn discard(&mut self) -> Result<(), ConnectionError> {
+        self.answers.close();
+        while let Some(event) = self.events.next().await {
+            self.state.lock().translate(event, drop)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,115 @@
+//! Translates the core's events into what a client expects.
+
+use ferrymq_core::Refusal;
+use ferrymq_core::command::{Delivery, Event, Reply, RequestId, Xid};
+use ferrymq_core::message::Message;
+
+use super::ConnectionError;
+use super::exception::xa_exception;
+use super::state::{Purpose, Request, State};
+use crate::codec::{self as wire, Command, Header};
+use crate::message;
+
+const XA_OK: i32 = 0;
+const XA_RDONLY: i32 = 3;
+
+impl State {
+    /// Events for a consumer that the client has closed are dropped: the core takes its messages back.
+    pub fn translate(
+        &mut self,
+        event: Event<Message>,
+        mut push: impl FnMut(Command),
+    ) -> Result<(), ConnectionError> {
+        let command = match event {
+            Event::Delivery(delivery) => self.dispatch(delivery),
+            Event::Reply { request, result } => self.reply(request, result, &mut push),
+            Event::Nothing(consumer) => self.consumers.get(consumer.0).map(|consumer| {
+                Command::from(wire::MessageDispatch {
+                    consumer: consumer.id.clone(),
+                    destination: Some(consumer.destination.clone()),
+                    ..Default::default()
+                })
+            }),
+            Event::PrefetchCapped { consumer, prefetch } => self.consumers.get(consumer.0).map(|consumer| {
+                Command::from(wire::ConsumerControl {
+                    consumer: consumer.id.clone(),
+                    destination: Some(consumer.destination.clone()),
+                    prefetch: prefetch.try_into().unwrap_or(i32::MAX),
+                    ..Default::default()
+                })
+            }),
+            Event::Evicted(reason) => return Err(ConnectionError::Evicted(reason)),
+        };
+        command.into_iter().for_each(push);
+        Ok(())
+    }
+
+    fn dispatch(&self, delivery: Delivery<Message>) -> Option<Command> {
+        let consumer = self.consumers.get(delivery.consumer.0)?.id.clone();
+        let redelivery_counter = delivery.redeliveries.try_into().unwrap_or(i32::MAX);
+        let mut message = message::to_wire(delivery.message, delivery.sequence);
+        message.redelivery_counter = redelivery_counter;
+        message.first_in_group = delivery.starts_group;
+        Some(Command::from(wire::MessageDispatch {
+            header: Header::default(),
+            consumer,
+            destination: delivery.queue.or_else(|| message.destination.clone()),
+            message: Some(message),
+            redelivery_counter,
+        }))
+    }
+
+    fn reply(
+        &mut self,
+        request: Option<RequestId>,
+        result: Result<Reply, Refusal>,
+        mut push: impl FnMut(Command),
+    ) -> Option<Command> {
+        let Some(Request { command_id, purpose }) = request.and_then(|id| self.requests.close(id)) else {
+            return self.response(None, result, false);
+        };
+        let is_xa = matches!(purpose, Purpose::Xa);
+        match purpose {
+            Purpose::Login(verdict) => drop(verdict.send(result.is_ok())),
+            Purpose::AddConsumer(number) if result.is_err() => self.consumers.refuse(number),
+            Purpose::AddProducer(number) if result.is_err() => self.producers.refuse(number),
+            Purpose::Window(credit) => push(credit.into()),
+            _ => {}
+        }
+        self.response(command_id, result, is_xa)
+    }
+
+    /// A command that wants no response hears only of its failure, through the client's exception listener.
+    pub fn response(
+        &self,
+        command_id: Option<i32>,
+        result: Result<Reply, Refusal>,
+        is_xa: bool,
+    ) -> Option<Command> {
+        let header = Header::default();
+        let result = result
+            .map_err(|refusal| if is_xa { xa_exception(&refusal) } else { self.jms.exception(&refusal) });
+        let Some(correlation_id) = command_id else {
+            let exception = result.err()?;
+            return Some(
+                wire::ConnectionError { header, exception: Some(exception), connection: None }.into(),
+            );
+        };
+        Some(match result {
+            Ok(Reply::Done) => wire::Response { header, correlation_id }.into(),
+            Ok(Reply::Prepared { read_only }) => {
+                let result = if read_only { XA_RDONLY } else { XA_OK };
+                wire::IntegerResponse { header, correlation_id, result }.into()
+            }
+            Ok(Reply::InDoubt(xids)) => {
+                let id =
+                    |Xid { format, global, branch }| wire::XaTransactionId { format, global, branch }.into();
+                let transactions = Some(xids.into_iter().map(id).collect());
+                wire::DataArrayResponse { header, correlation_id, transactions }.into()
+            }
+            Err(exception) => {
+                wire::ExceptionResponse { header, correlation_id, exception: Some(exception) }.into()
+            }
+        })
+    }
+}
