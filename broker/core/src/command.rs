@@ -19,7 +19,7 @@ pub struct ConnectionId(pub u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct RequestId(pub u64);
 
-/// Chosen by the gateway, unique within its connection.
+/// Chosen by the gateway, and never used twice within its connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ConsumerId(pub u64);
 
@@ -51,31 +51,63 @@ pub enum Command {
     Open(Client),
     /// Ends the connection in order: waits for its held sends, drops what it owns, and replies once its
     /// settlements are durable. Merely dropping a connection counts as a crash.
-    Close { seen: Seen },
+    Close {
+        seen: Seen,
+    },
     /// Announces a producer, for advisories, and creates its destination. Sending needs no producer.
-    AddProducer { producer: ProducerId, name: String, destination: Option<Destination> },
+    AddProducer {
+        producer: ProducerId,
+        name: String,
+        destination: Option<Destination>,
+    },
     RemoveProducer(ProducerId),
     /// The reply is the confirm.
-    Send { lane: LaneId, transaction: Option<TransactionId>, message: Box<Envelope> },
+    Send {
+        lane: LaneId,
+        transaction: Option<TransactionId>,
+        message: Box<Envelope>,
+    },
     /// Nothing is delivered before the reply. Repeating it changes nothing.
-    AddConsumer { consumer: ConsumerId, subscription: Box<Subscription> },
+    AddConsumer {
+        consumer: ConsumerId,
+        subscription: Box<Subscription>,
+    },
     /// Returns what the consumer has not settled.
-    RemoveConsumer { consumer: ConsumerId, seen: Seen },
-    SetPrefetch { consumer: ConsumerId, prefetch: u32 },
+    RemoveConsumer {
+        consumer: ConsumerId,
+        seen: Seen,
+    },
+    SetPrefetch {
+        consumer: ConsumerId,
+        prefetch: u32,
+    },
     /// Grants one message to a consumer with a prefetch of 0, replacing its earlier grant. If none has come
     /// after `wait`, the answer is [`Event::Nothing`]; `None` waits for ever.
-    Pull { consumer: ConsumerId, wait: Option<Duration> },
+    Pull {
+        consumer: ConsumerId,
+        wait: Option<Duration>,
+    },
     /// A span that does not match what the consumer holds settles nothing and dooms the transaction, if there
     /// is one. That is no error: it is how an acknowledgement from before a reconnect looks.
-    Settle { consumer: ConsumerId, span: Span, outcome: Outcome },
+    Settle {
+        consumer: ConsumerId,
+        span: Span,
+        outcome: Outcome,
+    },
     /// Repeating it changes nothing, which is also how a second connection joins an XA branch.
     Begin(TransactionId),
     /// Makes the transaction fail when it ends, because the gateway had to refuse one of its commands.
-    Doom { transaction: TransactionId, reason: String },
+    Doom {
+        transaction: TransactionId,
+        reason: String,
+    },
     /// Replies [`Reply::Prepared`].
     Prepare(Xid),
     /// `one_phase` is true for every local transaction.
-    Commit { transaction: TransactionId, one_phase: bool },
+    Commit {
+        transaction: TransactionId,
+        one_phase: bool,
+    },
     /// Undoes sends and settlements. Messages stay with their consumer if it is still there.
     Rollback(TransactionId),
     /// Replies [`Reply::InDoubt`].
@@ -84,7 +116,9 @@ pub enum Command {
     CreateDestination(Destination),
     DeleteDestination(Destination),
     /// Deletes this connection's durable subscription of that name, with its backlog.
-    Unsubscribe { name: String },
+    Unsubscribe {
+        name: String,
+    },
 }
 
 #[derive(Clone, Debug, Default)]
@@ -132,7 +166,11 @@ pub enum Seen {
 pub enum Span {
     One(Sequence),
     /// With no `first`, from the oldest. It does not match if it would cover more than `count_max` messages.
-    Range { first: Option<Sequence>, last: Sequence, count_max: u32 },
+    Range {
+        first: Option<Sequence>,
+        last: Sequence,
+        count_max: u32,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -160,7 +198,9 @@ pub struct Rejection {
 pub enum Reply {
     Done,
     /// With `read_only` the branch did no work and is finished.
-    Prepared { read_only: bool },
+    Prepared {
+        read_only: bool,
+    },
     InDoubt(Vec<Xid>),
 }
 
@@ -168,13 +208,19 @@ pub enum Reply {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event<M> {
     /// `request` is `None` only for the refusal of a command that asked for no reply.
-    Reply { request: Option<RequestId>, result: Result<Reply, Refusal> },
+    Reply {
+        request: Option<RequestId>,
+        result: Result<Reply, Refusal>,
+    },
     Delivery(Delivery<M>),
     /// A pull has timed out, or a browser has seen everything.
     Nothing(ConsumerId),
     /// Policy allows the consumer a smaller prefetch than it asked for; a client that acknowledges in batches
     /// must be told.
-    PrefetchCapped { consumer: ConsumerId, prefetch: u32 },
+    PrefetchCapped {
+        consumer: ConsumerId,
+        prefetch: u32,
+    },
     /// The broker has dropped the connection, for this reason. Close the socket.
     Evicted(String),
 }

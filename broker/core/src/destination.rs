@@ -11,6 +11,7 @@ use std::sync::Arc;
 pub const NAME_BYTES_MAX: usize = 1024;
 /// The most parts in a composite destination.
 pub const PARTS_MAX: usize = 256;
+pub(crate) const ADVISORY_PREFIX: &str = "ActiveMQ.Advisory.";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum DestinationKind {
@@ -111,9 +112,15 @@ impl Destination {
         !self.kind.is_temporary() && self.name.split('.').any(|segment| segment == "*" || segment == ">")
     }
 
+    /// Whether this is one of the topics on which the broker reports about itself, or starts with one.
+    pub fn is_advisory(&self) -> bool {
+        self.kind == DestinationKind::Topic && self.name.starts_with(ADVISORY_PREFIX)
+    }
+
     /// Whether this pattern, or plain name, covers `other`.
     pub fn matches(&self, other: &Self) -> bool {
-        self.kind == other.kind && pattern_matches(&self.name, &other.name)
+        self == other
+            || (self.kind == other.kind && self.is_pattern() && pattern_matches(&self.name, &other.name))
     }
 }
 

@@ -1,8 +1,17 @@
 //! The message model and every messaging rule, without sockets, files, a clock or an async runtime.
-#![allow(dead_code, unused_imports)]
+//!
+//! [`Core`] says how to drive it, and [`command`] what gateways can ask of it. Inside, `durable` is the replicated
+//! state and `master` the rules.
 
+mod audit;
+mod backlog;
 pub mod command;
 pub mod destination;
+mod durable;
+mod effect;
+mod entry;
+mod machine;
+mod master;
 pub mod message;
 mod refusal;
 pub mod selector;
@@ -10,9 +19,14 @@ mod sequence;
 pub mod settings;
 pub mod stats;
 mod time;
-pub mod timetable;
+mod timetable;
+mod trie;
 
 pub use destination::{Destination, DestinationKind};
+pub use durable::Checkpoint;
+pub use effect::{Effect, Proposal, Request};
+pub use machine::Core;
+pub use master::Job;
 pub use refusal::Refusal;
 pub use sequence::Sequence;
 pub use time::Timestamp;

@@ -5,7 +5,9 @@ use crate::destination::NameError;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
-    #[error("client id {client_id:?} is already connected from {address}; close that connection or use another id")]
+    #[error(
+        "client id {client_id:?} is already connected from {address}; close that connection or use another id"
+    )]
     ClientIdInUse { client_id: String, address: String },
     /// The destination or subscription does not exist, is badly named, or belongs to another connection.
     #[error("{0}")]

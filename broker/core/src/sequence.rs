@@ -9,6 +9,8 @@ pub struct Sequence(pub u64);
 impl Sequence {
     const BLOCK_BITS: u32 = 36;
 
+    pub(crate) const HALF_BLOCK: u64 = 1 << (Self::BLOCK_BITS - 1);
+
     /// The first number of the block after this one's.
     pub(crate) fn next_block(self) -> Self {
         Self(((self.0 >> Self::BLOCK_BITS) + 1) << Self::BLOCK_BITS)

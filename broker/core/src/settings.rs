@@ -48,7 +48,7 @@ pub struct Limits {
     pub index_bytes: u64,
     /// Runs of consecutive sequence numbers that the duplicate audit keeps: one for each producer without gaps.
     pub audit_ranges: u64,
-    /// Queues, topics and subscriptions together.
+    /// Queues, durable subscriptions and temporary destinations together.
     pub destinations: u64,
     /// Consumers, and likewise producers and open transactions, of one connection.
     pub per_connection: u64,
@@ -221,6 +221,9 @@ mod tests {
             PolicyRule { pattern: Destination::topic(">"), max_deliveries: Some(5), ..PolicyRule::default() },
         ];
         let policy = settings.policy_for(&Destination::queue("a.b"));
-        assert_eq!((policy.max_messages, policy.max_bytes, policy.max_prefetch, policy.max_deliveries), (1, 2, 3, 4));
+        assert_eq!(
+            (policy.max_messages, policy.max_bytes, policy.max_prefetch, policy.max_deliveries),
+            (1, 2, 3, 4)
+        );
     }
 }

@@ -1,1 +1,90 @@
-//! Drives the core from client connections and a log.
+//! The thin shell around the core: one task feeds it commands and log events, and carries out its effects.
+//!
+//! Gateways get a [`Link`] for each connection. Message bodies are read and decoded on the link's side, and jobs
+//! run beside the core, so the core's task never waits for a disk or a socket.
+
+mod driver;
+mod link;
+mod reader;
+
+use ferrymq_core::command::{Command, ConnectionId};
+use ferrymq_core::message::FormatError;
+use ferrymq_core::settings::Settings;
+use ferrymq_core::stats::QueueStats;
+use ferrymq_core::{Job, Request};
+use ferrymq_log::{Epoch, LogEvent, ReadError};
+use ferrymq_store::Scratch;
+use tokio::sync::{mpsc, oneshot, watch};
+
+pub use link::{Closed, Commands, Events, Link};
+
+/// The node cannot go on serving.
+#[derive(Debug, thiserror::Error)]
+pub enum BrokerError {
+    #[error(transparent)]
+    Format(#[from] FormatError),
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    #[error("a background task failed: {0}")]
+    Task(#[from] tokio::task::JoinError),
+}
+
+/// The core's mailbox. Each link's share of it is bounded by the link's budget.
+enum Input {
+    Connect(oneshot::Sender<Link>),
+    Command(ConnectionId, Request, Command),
+    Disconnect(ConnectionId),
+    JobDone(Epoch, Box<Job>),
+    Queues(oneshot::Sender<Option<Vec<QueueStats>>>),
+    Retire(oneshot::Sender<()>),
+    Fault(BrokerError),
+}
+
+/// A handle on one node's copy of a broker.
+#[derive(Clone)]
+pub struct Broker {
+    mailbox: mpsc::UnboundedSender<Input>,
+    serving: watch::Receiver<Option<Epoch>>,
+}
+
+impl Broker {
+    /// The future owns the core. Spawn it before opening the log, which replays into `events`; it ends when
+    /// `events` closes, or with an error that must stop the node.
+    pub fn new(
+        settings: Settings,
+        scratch: Scratch,
+        events: mpsc::Receiver<LogEvent>,
+    ) -> (Self, impl Future<Output = Result<(), BrokerError>> + Send) {
+        let (mailbox, inputs) = mpsc::unbounded_channel();
+        let (announce, serving) = watch::channel(None);
+        let driver = driver::Driver::new(settings, scratch, mailbox.clone(), announce);
+        (Self { mailbox, serving }, driver.run(events, inputs))
+    }
+
+    /// The epoch that this node is serving as master, if any.
+    pub fn serving(&self) -> watch::Receiver<Option<Epoch>> {
+        self.serving.clone()
+    }
+
+    /// `None` unless serving. The link lasts no longer than the epoch.
+    pub async fn connect(&self) -> Option<Link> {
+        self.ask(Input::Connect).await
+    }
+
+    /// `None` unless serving.
+    pub async fn queues(&self) -> Option<Vec<QueueStats>> {
+        self.ask(Input::Queues).await?
+    }
+
+    /// Before a planned stop: takes no more commands, commits the acknowledgements it has, sends the replies it
+    /// owes and ends every link. The node never serves again.
+    pub async fn retire(&self) {
+        self.ask(Input::Retire).await;
+    }
+
+    async fn ask<T>(&self, question: impl FnOnce(oneshot::Sender<T>) -> Input) -> Option<T> {
+        let (reply, answer) = oneshot::channel();
+        self.mailbox.send(question(reply)).ok()?;
+        answer.await.ok()
+    }
+}

@@ -3,8 +3,8 @@
 use ferrymq_proto::message::{self as pb, head, notice, value};
 
 use super::{
-    Amendment, BodyEncoding, BodyKind, ConnectionNotice, ConsumerNotice, Extras, FormatError, Head, MessageId,
-    Notice, ProducerNotice, Properties, Subject, Value,
+    Amendment, BodyEncoding, BodyKind, ConnectionNotice, ConsumerNotice, Extras, FormatError, Head,
+    MessageId, Notice, ProducerNotice, Properties, Subject, Value,
 };
 use crate::{Destination, DestinationKind, Timestamp};
 
@@ -31,7 +31,10 @@ same_variants!(BodyEncoding, head::BodyEncoding: Plain, Java, JavaDeflated);
 
 impl From<Destination> for pb::Destination {
     fn from(destination: Destination) -> Self {
-        Self { kind: pb::destination::Kind::from(destination.kind).into(), name: destination.name.to_string() }
+        Self {
+            kind: pb::destination::Kind::from(destination.kind).into(),
+            name: destination.name.to_string(),
+        }
     }
 }
 
@@ -78,7 +81,9 @@ impl From<Value> for pb::Value {
             Value::Char(value) => Kind::Char(value.into()),
             Value::Text(value) => Kind::Text(value),
             Value::Bytes(value) => Kind::Bytes(value),
-            Value::List(values) => Kind::List(value::List { values: values.into_iter().map(Into::into).collect() }),
+            Value::List(values) => {
+                Kind::List(value::List { values: values.into_iter().map(Into::into).collect() })
+            }
             Value::Map(entries) => Kind::Map(value::Map { entries: entries.into() }),
         };
         Self { kind: Some(kind) }
@@ -108,7 +113,11 @@ impl From<pb::Value> for Value {
 
 impl From<Properties> for Vec<pb::Property> {
     fn from(properties: Properties) -> Self {
-        properties.0.into_iter().map(|(name, value)| pb::Property { name, value: Some(value.into()) }).collect()
+        properties
+            .0
+            .into_iter()
+            .map(|(name, value)| pb::Property { name, value: Some(value.into()) })
+            .collect()
     }
 }
 

@@ -38,15 +38,13 @@ pub struct Envelope {
 
 impl Envelope {
     pub fn seal(message: Message) -> Self {
-        let Message { mut head, body } = message;
+        let Message { head, body } = message;
         let encoded = pb::Head::from(head.clone());
         let length = encoded.encoded_len();
         let mut stored = Vec::with_capacity(prost::length_delimiter_len(length) + length + body.len());
         encoded.encode_length_delimited(&mut stored).expect("a Vec grows as needed");
         stored.extend_from_slice(&body);
-        // The head may outlive the frame that its extras point into, and routing does not read them.
-        head.extras = None;
-        Self { head, stored: stored.into() }
+        Self { head: head.detach(), stored: stored.into() }
     }
 
     /// The size that limits count: head and body, as stored.
@@ -70,14 +68,15 @@ pub struct Locator {
     pub home: Home,
     pub size: u32,
     pub(crate) body: Sequence,
-    pub(crate) amendment: Option<Sequence>,
+    /// Applied in this order.
+    pub(crate) amendments: [Option<Sequence>; 2],
 }
 
 impl Locator {
     /// The bodies to read from [`Self::home`], in the order that [`Self::open`] takes them.
     pub fn ids(&self) -> impl Iterator<Item = u64> + use<> {
         let pieces = if self.home == Home::Log { Self::pieces(self.size) } else { 1 };
-        (self.body.0..self.body.0 + pieces).chain(self.amendment.map(|id| id.0))
+        (self.body.0..self.body.0 + pieces).chain(self.amendments.into_iter().flatten().map(|id| id.0))
     }
 
     pub(crate) fn pieces(size: u32) -> u64 {
@@ -85,14 +84,15 @@ impl Locator {
     }
 
     pub fn open(&self, mut bodies: Vec<Bytes>) -> Result<Message, FormatError> {
-        let amendment = self.amendment.and_then(|_| bodies.pop());
+        let amendments =
+            bodies.split_off(bodies.len().saturating_sub(self.amendments.iter().flatten().count()));
         let mut stored = if bodies.len() == 1 { bodies.swap_remove(0) } else { bodies.concat().into() };
         let length = prost::decode_length_delimiter(&mut stored)?;
         if length > stored.remaining() {
             return Err(FormatError::Unknown("message head"));
         }
-        let mut head = Head::try_from(pb::Head::decode(stored.split_to(length))?)?;
-        if let Some(bytes) = amendment {
+        let mut head = Head::decode(stored.split_to(length))?;
+        for bytes in amendments {
             Amendment::try_from(pb::Amendment::decode(bytes)?)?.apply(&mut head);
         }
         Ok(Message { head, body: stored })
@@ -100,11 +100,19 @@ impl Locator {
 }
 
 impl Head {
-    /// Lets go of everything that points into a message's buffer, so that keeping the head does not keep the body.
-    pub fn detach(mut self) -> Self {
+    /// What routing needs, with nothing that points into the message's buffer: keeping it does not keep the body.
+    pub(crate) fn detach(mut self) -> Self {
         self.extras = None;
         self.properties.0.iter_mut().for_each(|(_, value)| value.detach());
         self
+    }
+
+    pub(crate) fn encode(self) -> Bytes {
+        pb::Head::from(self).encode_to_vec().into()
+    }
+
+    pub(crate) fn decode(bytes: Bytes) -> Result<Self, FormatError> {
+        pb::Head::decode(bytes)?.try_into()
     }
 }
 

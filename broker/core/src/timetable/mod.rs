@@ -114,7 +114,7 @@ impl Timetable {
     }
 }
 
-fn whole_number(value: &Value) -> Option<i64> {
+pub(crate) fn whole_number(value: &Value) -> Option<i64> {
     match *value {
         Value::Byte(number) => Some(number.into()),
         Value::Short(number) => Some(number.into()),

@@ -1,0 +1,118 @@
+//! Prepared XA branches, and how the latest ones ended.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ferrymq_proto::record::{self as pb, record::Kind};
+
+use crate::command::Xid;
+use crate::entry::{Body, Position, QueueId};
+use crate::message::{FormatError, Head};
+
+/// Part of the stored format.
+const OUTCOMES_KEPT: usize = 4096;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Branches {
+    /// Shared copy-on-write with checkpoints.
+    pub prepared: BTreeMap<u64, Arc<Branch>>,
+    pub outcomes: Outcomes,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Branch {
+    pub xid: Xid,
+    /// Each with the sender's client id.
+    pub sends: Vec<(Body, Head, Option<String>)>,
+    pub settlements: Vec<(QueueId, Position)>,
+}
+
+/// Whether each of the latest branches was committed, so that a client's replay of its end can be absorbed.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Outcomes(VecDeque<(Xid, bool)>);
+
+impl Outcomes {
+    pub fn add(&mut self, xid: Xid, committed: bool) {
+        if self.0.len() == OUTCOMES_KEPT {
+            self.0.pop_front();
+        }
+        self.0.push_back((xid, committed));
+    }
+
+    pub fn was_committed(&self, xid: &Xid) -> Option<bool> {
+        self.0.iter().rev().find(|(known, _)| known == xid).map(|&(_, committed)| committed)
+    }
+}
+
+impl Xid {
+    pub(crate) fn record(&self) -> pb::Xid {
+        pb::Xid { format: self.format, global: self.global.clone(), branch: self.branch.clone() }
+    }
+
+    /// A copy that does not keep alive the batch or frame that this one came in.
+    pub(crate) fn detached(&self) -> Self {
+        let copy = |bytes| Bytes::copy_from_slice(bytes);
+        Self { format: self.format, global: copy(&self.global), branch: copy(&self.branch) }
+    }
+
+    fn read(record: Option<pb::Xid>) -> Result<Self, FormatError> {
+        let pb::Xid { format, global, branch } = record.ok_or(FormatError::Unknown("xid"))?;
+        Ok(Self { format, global, branch }.detached())
+    }
+}
+
+impl Branch {
+    pub fn records(&self, branch: u64) -> impl Iterator<Item = Kind> {
+        let sends = self.sends.iter().map(move |(body, head, sender)| {
+            let (body, head, sender) = (Some(body.record()), head.clone().encode(), sender.clone());
+            Kind::PreparedSend(pb::PreparedSend { branch, body, head, sender })
+        });
+        let settlements = self.settlements.iter().map(move |&(queue, position)| {
+            Kind::PreparedSettlement(pb::PreparedSettlement { branch, place: Some(position.in_queue(queue)) })
+        });
+        [Kind::Prepare(pb::Prepare { branch, xid: Some(self.xid.record()) })]
+            .into_iter()
+            .chain(sends)
+            .chain(settlements)
+    }
+}
+
+impl Branches {
+    pub(super) fn prepare(&mut self, record: pb::Prepare) -> Result<(), FormatError> {
+        let branch = Branch { xid: Xid::read(record.xid)?, sends: Vec::new(), settlements: Vec::new() };
+        self.prepared.insert(record.branch, Arc::new(branch));
+        Ok(())
+    }
+
+    pub(super) fn add_send(&mut self, record: pb::PreparedSend) -> Result<(), FormatError> {
+        let body = record.body.ok_or(FormatError::Unknown("body"))?;
+        let send = (Body::logged(body.id, body.size), Head::decode(record.head)?.detach(), record.sender);
+        if let Some(branch) = self.prepared.get_mut(&record.branch) {
+            Arc::make_mut(branch).sends.push(send);
+        }
+        Ok(())
+    }
+
+    pub(super) fn add_settlement(&mut self, record: pb::PreparedSettlement) -> Result<(), FormatError> {
+        let place = record.place.ok_or(FormatError::Unknown("place"))?;
+        if let Some(branch) = self.prepared.get_mut(&record.branch) {
+            Arc::make_mut(branch).settlements.push((QueueId(place.queue), Position(place.position)));
+        }
+        Ok(())
+    }
+
+    pub(super) fn resolve(&mut self, record: pb::Resolve) -> Result<(), FormatError> {
+        self.prepared.remove(&record.branch);
+        self.outcomes.add(Xid::read(record.xid)?, record.committed);
+        Ok(())
+    }
+
+    /// The records that rebuild this state.
+    pub(super) fn records(&self) -> impl Iterator<Item = Kind> {
+        let outcomes = self.outcomes.0.iter().map(|(xid, committed)| {
+            Kind::Resolve(pb::Resolve { branch: 0, xid: Some(xid.record()), committed: *committed })
+        });
+        outcomes.chain(self.prepared.iter().flat_map(|(&id, branch)| branch.records(id)))
+    }
+}

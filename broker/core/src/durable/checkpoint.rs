@@ -1,0 +1,171 @@
+//! Durable state frozen at one moment, and written out on another thread as the records that rebuild it.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::ops::Range;
+
+use ferrymq_proto::record::{self as pb, record::Kind};
+use prost::Message as _;
+
+use super::{Branches, Durable, Schedule, ScheduleKey};
+use crate::Sequence;
+use crate::audit::Audit;
+use crate::backlog::Frozen;
+use crate::entry::{Body, Entry, Marks, QueueId};
+use crate::message::FormatError;
+
+const RECORDS_PER_FRAME: usize = 1024;
+
+pub struct Checkpoint {
+    queues: Vec<FrozenQueue>,
+    audit: Audit,
+    staged: Vec<Body>,
+    schedules: BTreeMap<ScheduleKey, Schedule>,
+    branches: Branches,
+    block: Sequence,
+    held: Vec<pb::Record>,
+    /// The master's live entries, which are not written but may refer to logged bodies.
+    pinned: Vec<Frozen>,
+}
+
+struct FrozenQueue {
+    create: pb::CreateQueue,
+    backlog: Frozen,
+    marks: Marks,
+    suspects: Marks,
+}
+
+impl Durable {
+    pub fn checkpoint(&self, pinned: Vec<Frozen>) -> Checkpoint {
+        let queues = self.queues().into_iter().map(|(id, queue)| FrozenQueue {
+            create: pb::CreateQueue {
+                queue: id.0,
+                destination: Some(queue.destination.clone().into()),
+                subscription: queue.subscription.clone(),
+            },
+            backlog: queue.backlog.freeze(),
+            marks: queue.marks,
+            suspects: queue.suspects,
+        });
+        let mut staged: Vec<_> = self.staged.values().copied().collect();
+        staged.sort_unstable_by_key(|body| body.id);
+        Checkpoint {
+            queues: queues.collect(),
+            audit: self.audit.clone(),
+            staged,
+            schedules: self.schedules.clone(),
+            branches: self.branches.clone(),
+            block: self.block,
+            held: self.held.clone(),
+            pinned,
+        }
+    }
+
+    pub fn restore(checkpoint: &mut dyn Read) -> Result<Self, FormatError> {
+        let mut input = BufReader::with_capacity(1 << 16, checkpoint);
+        let mut state = Self::default();
+        while !input.fill_buf()?.is_empty() {
+            let mut length = [0; 4];
+            input.read_exact(&mut length)?;
+            let length = u64::from(u32::from_le_bytes(length));
+            let mut frame = Vec::new();
+            if input.by_ref().take(length).read_to_end(&mut frame)? as u64 != length {
+                return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
+            }
+            state.apply_batch(frame.into())?;
+        }
+        Ok(state)
+    }
+}
+
+impl Checkpoint {
+    fn records(&self) -> impl Iterator<Item = Kind> {
+        let queues = self.queues.iter().flat_map(|queue| {
+            let id = QueueId(queue.create.queue);
+            [Kind::CreateQueue(queue.create.clone())]
+                .into_iter()
+                .chain(queue.marks.positions().map(move |mark| Kind::Mark(mark.in_queue(id))))
+                .chain(queue.suspects.positions().map(move |mark| Kind::Suspect(mark.in_queue(id))))
+                .chain(queue.backlog.entries().map(move |entry| Kind::Enqueue(entry.record(id, false))))
+        });
+        [Kind::Reserve(self.block.0)]
+            .into_iter()
+            .chain(queues)
+            .chain(self.audit.records().map(Kind::Audit))
+            .chain(self.staged.iter().map(|body| Kind::Stage(body.record())))
+            .chain(self.schedules.iter().map(|(&key, schedule)| Kind::Schedule(schedule.record(key))))
+            .chain(self.branches.records())
+    }
+
+    /// Equal states write equal bytes.
+    pub fn write_to(&self, out: &mut dyn Write) -> io::Result<()> {
+        write_frames(out, self.records().map(|kind| pb::Record { kind: Some(kind) }), false)?;
+        write_frames(out, self.held.iter().cloned(), true)
+    }
+
+    /// The ids of the logged bodies still needed, as sorted, disjoint ranges.
+    pub fn live_bodies(&self) -> Vec<Range<u64>> {
+        let mut ranges = Ranges::default();
+        let backlogs = self.queues.iter().map(|queue| &queue.backlog).chain(&self.pinned);
+        backlogs.flat_map(Frozen::entries).flat_map(Entry::logged_ids).for_each(|ids| ranges.add(ids));
+        let scheduled = self.schedules.iter().map(|(&key, schedule)| schedule.body(key));
+        let prepared =
+            self.branches.prepared.values().flat_map(|branch| branch.sends.iter().map(|send| send.0));
+        self.staged
+            .iter()
+            .copied()
+            .chain(scheduled)
+            .chain(prepared)
+            .for_each(|body| ranges.add(body.pieces()));
+        // A body is logged with the first record that names it, which may not have taken effect yet.
+        for record in self.held.iter().filter_map(|record| record.kind.as_ref()) {
+            match record {
+                Kind::Enqueue(enqueue) => Entry::from(enqueue).logged_ids().for_each(|ids| ranges.add(ids)),
+                Kind::Stage(pb::Body { id: body, size })
+                | Kind::Schedule(pb::Schedule { body, size, .. }) => {
+                    ranges.add(Body::logged(*body, *size).pieces());
+                }
+                _ => {}
+            }
+        }
+        ranges.sorted()
+    }
+}
+
+fn write_frames(
+    out: &mut dyn Write,
+    mut records: impl Iterator<Item = pb::Record>,
+    continues: bool,
+) -> io::Result<()> {
+    loop {
+        let frame = pb::Records { records: records.by_ref().take(RECORDS_PER_FRAME).collect(), continues };
+        if frame.records.is_empty() {
+            return Ok(());
+        }
+        let bytes = frame.encode_to_vec();
+        out.write_all(&u32::try_from(bytes.len()).map_err(io::Error::other)?.to_le_bytes())?;
+        out.write_all(&bytes)?;
+    }
+}
+
+/// Joins each range to the one before it where they touch.
+#[derive(Default)]
+struct Ranges(Vec<Range<u64>>);
+
+impl Ranges {
+    fn add(&mut self, range: Range<u64>) {
+        match self.0.last_mut() {
+            Some(last) if (last.start..=last.end).contains(&range.start) => {
+                last.end = last.end.max(range.end)
+            }
+            _ => self.0.push(range),
+        }
+    }
+
+    fn sorted(mut self) -> Vec<Range<u64>> {
+        self.0.sort_unstable_by_key(|range| range.start);
+        let mut joined = Self::default();
+        self.0.into_iter().for_each(|range| joined.add(range));
+        joined.0
+    }
+}

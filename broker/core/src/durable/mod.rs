@@ -1,0 +1,193 @@
+//! The state that every node holds, and that survives restart and failover.
+//!
+//! It changes only by applying committed records, alike on master, standby and in recovery. It reads no clock and
+//! no setting. The master reads it and keeps everything else in live state of its own.
+
+mod branches;
+mod checkpoint;
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use ferrymq_proto::record::{self as pb, record::Kind};
+use prost::Message as _;
+use rustc_hash::FxHashMap;
+
+pub(crate) use branches::{Branch, Branches, Outcomes};
+pub use checkpoint::Checkpoint;
+
+use crate::audit::Audit;
+use crate::backlog::Backlog;
+use crate::entry::{Body, Entry, Marks, Position, QueueId};
+use crate::message::FormatError;
+use crate::{Destination, Sequence, Timestamp};
+
+#[derive(Debug, Default)]
+pub(crate) struct Durable {
+    queues: FxHashMap<QueueId, StoredQueue>,
+    audit: Audit,
+    /// Bodies of open transactions and of messages that are still being logged.
+    staged: FxHashMap<Sequence, Body>,
+    schedules: BTreeMap<ScheduleKey, Schedule>,
+    branches: Branches,
+    /// The start of the latest block of sequence numbers in use.
+    block: Sequence,
+    /// Records that take effect with a batch still to come.
+    held: Vec<pb::Record>,
+}
+
+#[derive(Debug)]
+pub(crate) struct StoredQueue {
+    /// For a durable subscription, its topic.
+    pub destination: Destination,
+    pub subscription: Option<pb::DurableSubscription>,
+    pub backlog: Backlog,
+    /// How far this epoch's master may deliver.
+    pub marks: Marks,
+    /// How far earlier masters may have delivered.
+    pub suspects: Marks,
+}
+
+/// When it is due, and its body.
+pub(crate) type ScheduleKey = (Timestamp, Sequence);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Schedule {
+    pub size: u32,
+    pub repeats_left: i64,
+    pub job: u64,
+}
+
+impl Schedule {
+    pub fn body(&self, (_, id): ScheduleKey) -> Body {
+        Body::logged(id.0, self.size)
+    }
+
+    pub fn record(&self, (due, body): ScheduleKey) -> pb::Schedule {
+        pb::Schedule {
+            due: due.0,
+            body: body.0,
+            size: self.size,
+            repeats_left: self.repeats_left,
+            job: self.job,
+        }
+    }
+}
+
+impl Durable {
+    pub fn queue(&self, id: QueueId) -> Option<&StoredQueue> {
+        self.queues.get(&id)
+    }
+
+    /// In the order they were created.
+    pub fn queues(&self) -> Vec<(QueueId, &StoredQueue)> {
+        let mut queues: Vec<_> = self.queues.iter().map(|(&id, queue)| (id, queue)).collect();
+        queues.sort_unstable_by_key(|&(id, _)| id);
+        queues
+    }
+
+    pub fn audit(&self) -> &Audit {
+        &self.audit
+    }
+
+    pub fn schedules(&self) -> &BTreeMap<ScheduleKey, Schedule> {
+        &self.schedules
+    }
+
+    pub fn branches(&self) -> &Branches {
+        &self.branches
+    }
+
+    pub fn block(&self) -> Sequence {
+        self.block
+    }
+
+    /// Discards what the last master left unfinished, and suspects whatever it may have delivered.
+    pub fn begin_epoch(&mut self) {
+        self.block = self.block.next_block();
+        self.staged.clear();
+        self.held = Vec::new();
+        for queue in self.queues.values_mut() {
+            std::mem::take(&mut queue.marks).positions().for_each(|mark| queue.suspects.raise(mark));
+        }
+    }
+
+    pub fn apply_batch(&mut self, batch: Bytes) -> Result<(), FormatError> {
+        let pb::Records { records, continues } = pb::Records::decode(batch)?;
+        if continues {
+            self.held.extend(records);
+            return Ok(());
+        }
+        std::mem::take(&mut self.held)
+            .into_iter()
+            .chain(records)
+            .try_for_each(|record| self.apply(record.kind.ok_or(FormatError::Unknown("record"))?))
+    }
+
+    fn apply(&mut self, record: Kind) -> Result<(), FormatError> {
+        match record {
+            Kind::Enqueue(enqueue) => self.change(enqueue.queue, |queue| {
+                queue.backlog.insert(Entry::from(&enqueue));
+                if enqueue.marked {
+                    queue.marks.raise(Position(enqueue.position));
+                }
+            }),
+            Kind::Remove(place) => self.change(place.queue, |queue| {
+                queue.backlog.remove(Position(place.position));
+            }),
+            Kind::Mark(place) => {
+                self.change(place.queue, |queue| queue.marks.raise(Position(place.position)))
+            }
+            Kind::Suspect(place) => {
+                self.change(place.queue, |queue| queue.suspects.raise(Position(place.position)))
+            }
+            Kind::ClearMarks(id) => self.change(id, |queue| queue.marks = Marks::default()),
+            Kind::Fail(pb::Fail { place, failures }) => {
+                let place = place.ok_or(FormatError::Unknown("place"))?;
+                self.change(place.queue, |queue| {
+                    queue.backlog.set_failures(Position(place.position), failures as u16)
+                });
+            }
+            Kind::CreateQueue(create) => {
+                let queue = StoredQueue {
+                    destination: create.destination.ok_or(FormatError::Unknown("destination"))?.try_into()?,
+                    subscription: create.subscription,
+                    backlog: Backlog::default(),
+                    marks: Marks::default(),
+                    suspects: Marks::default(),
+                };
+                self.queues.insert(QueueId(create.queue), queue);
+            }
+            Kind::DeleteQueue(id) => drop(self.queues.remove(&QueueId(id))),
+            Kind::Audit(audit) => self.audit.add(&audit),
+            Kind::ForgetProducers(count) => self.audit.forget(count),
+            Kind::Stage(body) => {
+                self.staged.insert(Sequence(body.id), Body::logged(body.id, body.size));
+            }
+            Kind::Unstage(id) => drop(self.staged.remove(&Sequence(id))),
+            Kind::Schedule(pb::Schedule { due, body, size, repeats_left, job }) => {
+                self.schedules.insert((Timestamp(due), Sequence(body)), Schedule { size, repeats_left, job });
+            }
+            Kind::Unschedule(pb::Schedule { due, body, .. }) => {
+                self.schedules.remove(&(Timestamp(due), Sequence(body)));
+            }
+            Kind::CancelSchedules(pb::CancelSchedules { from, to, job }) => {
+                self.schedules.retain(|(due, _), schedule| {
+                    !(from..=to).contains(&due.0) || job.is_some_and(|job| job != schedule.job)
+                })
+            }
+            Kind::Prepare(prepare) => self.branches.prepare(prepare)?,
+            Kind::PreparedSend(send) => self.branches.add_send(send)?,
+            Kind::PreparedSettlement(settlement) => self.branches.add_settlement(settlement)?,
+            Kind::Resolve(resolve) => self.branches.resolve(resolve)?,
+            Kind::Reserve(block) => self.block = self.block.max(Sequence(block)),
+        }
+        Ok(())
+    }
+
+    fn change(&mut self, queue: u64, change: impl FnOnce(&mut StoredQueue)) {
+        if let Some(queue) = self.queues.get_mut(&QueueId(queue)) {
+            change(queue);
+        }
+    }
+}

@@ -1,0 +1,259 @@
+//! What the index keeps for one waiting message, and how places in a queue are ordered.
+
+use std::ops::{Index, IndexMut, Range};
+
+use ferrymq_proto::record as pb;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::message::{Head, Home, Locator};
+use crate::{Sequence, Timestamp};
+
+/// Names a queue of any kind. Never used twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct QueueId(pub u64);
+
+/// One rank for each priority. A queue that ignores priority has only rank 0.
+pub(crate) const RANKS: usize = 10;
+
+/// A place in a queue: by rank, then by sequence number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Position(pub u64);
+
+impl Position {
+    const RANK_SHIFT: u32 = 60;
+
+    pub fn new(rank: usize, sequence: Sequence) -> Self {
+        Self((rank as u64) << Self::RANK_SHIFT | sequence.0)
+    }
+
+    /// The last possible place of a rank.
+    pub fn end_of(rank: usize) -> Self {
+        Self(Self::new(rank + 1, Sequence(0)).0 - 1)
+    }
+
+    pub fn rank(self) -> usize {
+        ((self.0 >> Self::RANK_SHIFT) as usize).min(RANKS - 1)
+    }
+
+    pub fn sequence(self) -> Sequence {
+        Sequence(self.0 & ((1 << Self::RANK_SHIFT) - 1))
+    }
+
+    pub fn in_queue(self, queue: QueueId) -> pb::Place {
+        pb::Place { queue: queue.0, position: self.0 }
+    }
+}
+
+/// How far something has got in each rank of a queue.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Marks([Sequence; RANKS]);
+
+impl Marks {
+    pub fn covers(&self, position: Position) -> bool {
+        position.sequence() <= self[position.rank()]
+    }
+
+    pub fn raise(&mut self, position: Position) {
+        self[position.rank()] = self[position.rank()].max(position.sequence());
+    }
+
+    /// The marks that have been raised.
+    pub fn positions(self) -> impl Iterator<Item = Position> {
+        (0..RANKS).filter(move |&rank| self[rank].0 != 0).map(move |rank| Position::new(rank, self[rank]))
+    }
+}
+
+impl Index<usize> for Marks {
+    type Output = Sequence;
+
+    fn index(&self, rank: usize) -> &Sequence {
+        &self.0[rank]
+    }
+}
+
+impl IndexMut<usize> for Marks {
+    fn index_mut(&mut self, rank: usize) -> &mut Sequence {
+        &mut self.0[rank]
+    }
+}
+
+/// A message's stored bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Body {
+    pub id: Sequence,
+    pub size: u32,
+    pub home: Home,
+}
+
+impl Body {
+    pub fn logged(id: u64, size: u32) -> Self {
+        Self { id: Sequence(id), size, home: Home::Log }
+    }
+
+    pub fn locator(self) -> Locator {
+        Locator { home: self.home, size: self.size, body: self.id, amendments: [None; 2] }
+    }
+
+    /// The ids of its pieces in the log.
+    pub fn pieces(self) -> Range<u64> {
+        self.id.0..self.id.0 + Locator::pieces(self.size)
+    }
+
+    pub fn record(self) -> pb::Body {
+        pb::Body { id: self.id.0, size: self.size }
+    }
+}
+
+const PRIORITY: u16 = 0xf;
+const PERSISTENT: u16 = 1 << 4;
+const AMENDED: u16 = 1 << 5;
+const CLOSES_GROUP: u16 = 1 << 6;
+const DEAD_LETTER: u16 = 1 << 7;
+/// Never stored: such entries are live state.
+const SCRATCH: u16 = 1 << 15;
+
+/// One copy of a message in one queue. This is all the memory that a waiting message takes in the core.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Entry {
+    pub position: Position,
+    body: Sequence,
+    /// A dead letter never expires, and keeps here the amendment that it had before it died. 0 for neither.
+    expires: u64,
+    pub size: u32,
+    group: u32,
+    arrived_seconds: u32,
+    /// Deliveries that ended without a settlement.
+    pub failures: u16,
+    flags: u16,
+}
+
+const _: () =
+    assert!(size_of::<Entry>() == 40, "a backlog costs about 64 bytes a message, the store's share included");
+
+impl Entry {
+    /// An entry that has no place yet.
+    pub fn new(head: &Head, body: Body, now: Timestamp) -> Self {
+        let flag = |flag, on| if on { flag } else { 0 };
+        Self {
+            position: Position(0),
+            body: body.id,
+            expires: head.expires.unwrap_or_default().0,
+            size: body.size,
+            group: head.group.as_ref().map_or(0, |name| (xxh3_64(name.as_bytes()) as u32).max(1)),
+            arrived_seconds: (now.0 / 1000) as u32,
+            failures: 0,
+            flags: u16::from(head.priority.min(9))
+                | flag(PERSISTENT, head.persistent)
+                | flag(CLOSES_GROUP, head.group_sequence < 0)
+                | flag(SCRATCH, body.home == Home::Scratch),
+        }
+    }
+
+    /// The same message as a dead letter that has no place yet.
+    pub fn as_dead_letter(&self, now: Timestamp) -> Self {
+        Self {
+            expires: self.amendment().unwrap_or_default().0,
+            arrived_seconds: (now.0 / 1000) as u32,
+            failures: 0,
+            flags: self.flags & !AMENDED | DEAD_LETTER,
+            ..*self
+        }
+    }
+
+    /// With `amended`, an amendment is stored under `sequence`.
+    pub fn placed(self, sequence: Sequence, prioritized: bool, amended: bool) -> Self {
+        let rank = if prioritized { 9 - usize::from(self.flags & PRIORITY).min(9) } else { 0 };
+        Self {
+            position: Position::new(rank, sequence),
+            flags: self.flags | if amended { AMENDED } else { 0 },
+            ..self
+        }
+    }
+
+    pub fn sequence(&self) -> Sequence {
+        self.position.sequence()
+    }
+
+    pub fn body(&self) -> Body {
+        Body {
+            id: self.body,
+            size: self.size,
+            home: if self.flags & SCRATCH == 0 { Home::Log } else { Home::Scratch },
+        }
+    }
+
+    pub fn amendment(&self) -> Option<Sequence> {
+        (self.flags & AMENDED != 0).then(|| self.sequence())
+    }
+
+    pub fn locator(&self) -> Locator {
+        let inherited = (self.is_dead_letter() && self.expires != 0).then_some(Sequence(self.expires));
+        Locator { amendments: [inherited, self.amendment()], ..self.body().locator() }
+    }
+
+    /// The ids in the log that this entry keeps alive.
+    pub fn logged_ids(&self) -> impl Iterator<Item = Range<u64>> + use<> {
+        let amendments = self.locator().amendments.into_iter().flatten().map(|id| id.0..id.0 + 1);
+        let body = self.body();
+        [body.pieces()].into_iter().chain(amendments).filter(move |_| body.home == Home::Log)
+    }
+
+    pub fn expires(&self) -> Option<Timestamp> {
+        Timestamp::nonzero(self.expires).filter(|_| !self.is_dead_letter())
+    }
+
+    pub fn is_expired(&self, now: Timestamp) -> bool {
+        self.expires().is_some_and(|at| at <= now)
+    }
+
+    pub fn arrived(&self) -> Timestamp {
+        Timestamp(u64::from(self.arrived_seconds) * 1000)
+    }
+
+    pub fn group(&self) -> Option<u32> {
+        (self.group != 0).then_some(self.group)
+    }
+
+    pub fn closes_group(&self) -> bool {
+        self.flags & CLOSES_GROUP != 0
+    }
+
+    pub fn is_persistent(&self) -> bool {
+        self.flags & PERSISTENT != 0
+    }
+
+    pub fn is_dead_letter(&self) -> bool {
+        self.flags & DEAD_LETTER != 0
+    }
+
+    pub fn record(&self, queue: QueueId, marked: bool) -> pb::Enqueue {
+        assert!(self.flags & SCRATCH == 0, "only logged bodies are durable");
+        pb::Enqueue {
+            queue: queue.0,
+            position: self.position.0,
+            body: self.body.0,
+            size: self.size,
+            expires: self.expires,
+            group: self.group,
+            arrived: self.arrived_seconds,
+            failures: self.failures.into(),
+            flags: self.flags.into(),
+            marked,
+        }
+    }
+}
+
+impl From<&pb::Enqueue> for Entry {
+    fn from(record: &pb::Enqueue) -> Self {
+        Self {
+            position: Position(record.position),
+            body: Sequence(record.body),
+            expires: record.expires,
+            size: record.size,
+            group: record.group,
+            arrived_seconds: record.arrived,
+            failures: record.failures as u16,
+            flags: record.flags as u16 & !SCRATCH,
+        }
+    }
+}

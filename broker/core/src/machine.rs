@@ -1,0 +1,164 @@
+//! The core as the runtime sees it: inputs in, effects and proposals out.
+
+use std::io::Read;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::command::{Command, ConnectionId};
+use crate::durable::{Checkpoint, Durable};
+use crate::master::Master;
+use crate::message::FormatError;
+use crate::settings::Settings;
+use crate::stats::QueueStats;
+use crate::{Effect, Job, Proposal, Request, Timestamp};
+
+/// One node's copy of a broker: durable state always, and live state while it is master.
+///
+/// One step of the runtime goes:
+///
+/// 1. [`Self::set_time`];
+/// 2. any number of inputs: what the log reports, commands, lost connections, finished jobs;
+/// 3. [`Self::advance`];
+/// 4. [`Self::poll_proposal`] until it gives nothing, and [`Self::take_effects`];
+/// 5. wait for more input, but no longer than until [`Self::next_deadline`].
+///
+/// A node that is not master ignores commands and has nothing to give.
+pub struct Core {
+    settings: Arc<Settings>,
+    now: Timestamp,
+    role: Role,
+}
+
+enum Role {
+    Standby(Box<Durable>),
+    Master(Box<Master>),
+}
+
+impl Core {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings: Arc::new(settings), now: Timestamp::default(), role: Role::Standby(Box::default()) }
+    }
+
+    fn master(&mut self) -> Option<&mut Master> {
+        match &mut self.role {
+            Role::Master(master) => Some(master),
+            Role::Standby(_) => None,
+        }
+    }
+
+    /// Leaves an empty standby behind.
+    fn take_durable(&mut self) -> Durable {
+        match std::mem::replace(&mut self.role, Role::Standby(Box::default())) {
+            Role::Master(master) => master.into_durable(),
+            Role::Standby(durable) => *durable,
+        }
+    }
+
+    pub fn set_time(&mut self, now: Timestamp) {
+        self.now = now;
+        if let Some(master) = self.master() {
+            master.set_time(now);
+        }
+    }
+
+    /// Replaces all state with what [`Checkpoint::write_to`] wrote.
+    pub fn restore(&mut self, checkpoint: &mut dyn Read) -> Result<(), FormatError> {
+        drop(self.take_durable());
+        self.role = Role::Standby(Box::new(Durable::restore(checkpoint)?));
+        Ok(())
+    }
+
+    /// The entry that begins an epoch is committed. Whoever was master is master no longer.
+    pub fn begin_epoch(&mut self) {
+        let mut durable = self.take_durable();
+        durable.begin_epoch();
+        self.role = Role::Standby(Box::new(durable));
+    }
+
+    /// The next batch of the current epoch is committed. On the master, that is its oldest proposal.
+    pub fn apply(&mut self, records: Bytes) -> Result<(), FormatError> {
+        match &mut self.role {
+            Role::Master(master) => master.apply(records),
+            Role::Standby(durable) => durable.apply_batch(records),
+        }
+    }
+
+    /// Makes this node master of the epoch that has just begun.
+    pub fn lead(&mut self) {
+        let master = Master::new(self.take_durable(), Arc::clone(&self.settings), self.now);
+        self.role = Role::Master(Box::new(master));
+    }
+
+    /// Drops all live state, with its connections, jobs and scratch bodies.
+    pub fn step_down(&mut self) {
+        self.role = Role::Standby(Box::new(self.take_durable()));
+    }
+
+    pub fn checkpoint(&self) -> Checkpoint {
+        match &self.role {
+            Role::Master(master) => master.checkpoint(),
+            Role::Standby(durable) => durable.checkpoint(Vec::new()),
+        }
+    }
+
+    /// Says which stores are at their limits, so that producers wait. A new master assumes that none is.
+    pub fn set_pressure(&mut self, log_full: bool, scratch_full: bool) {
+        if let Some(master) = self.master() {
+            master.set_pressure(log_full, scratch_full);
+        }
+    }
+
+    pub fn handle(&mut self, connection: ConnectionId, request: Request, command: Command) {
+        if let Some(master) = self.master() {
+            master.handle(connection, request, command);
+        }
+    }
+
+    /// The connection is gone, with or without a [`Command::Close`].
+    pub fn disconnect(&mut self, connection: ConnectionId) {
+        if let Some(master) = self.master() {
+            master.disconnect(connection);
+        }
+    }
+
+    /// Takes back a job of this epoch.
+    pub fn finish_job(&mut self, job: Job) {
+        if let Some(master) = self.master() {
+            master.finish_job(job);
+        }
+    }
+
+    /// Does a bounded slice of the work that inputs and time have made due.
+    pub fn advance(&mut self) {
+        if let Some(master) = self.master() {
+            master.advance();
+        }
+    }
+
+    /// Asks for everything decided so far to be proposed without delay, and says whether it is all committed.
+    /// A master that is handing over calls this in place of [`Self::advance`].
+    pub fn flush(&mut self) -> bool {
+        self.master().is_none_or(Master::flush)
+    }
+
+    pub fn poll_proposal(&mut self) -> Option<Proposal> {
+        self.master()?.poll_proposal()
+    }
+
+    /// Moves the effects so far to the end of `effects`.
+    pub fn take_effects(&mut self, effects: &mut Vec<Effect>) {
+        if let Some(master) = self.master() {
+            master.take_effects(effects);
+        }
+    }
+
+    pub fn next_deadline(&mut self) -> Option<Timestamp> {
+        self.master()?.next_deadline()
+    }
+
+    /// `None` unless master.
+    pub fn queues(&mut self) -> Option<Vec<QueueStats>> {
+        self.master().map(|master| master.queue_stats())
+    }
+}

@@ -1,0 +1,145 @@
+//! Connections, their identities and their producers.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::Master;
+use super::consumer::ConsumerKey;
+use super::transaction::TransactionKey;
+use crate::command::{Client, ConnectionId, ConsumerId, Event, ProducerId, Seen};
+use crate::message::ProducerNotice;
+use crate::{Destination, Effect, Refusal};
+
+pub(super) struct Connection {
+    pub client: Client,
+    /// What `noLocal` knows it by.
+    pub sender: Arc<str>,
+    pub consumers: BTreeSet<ConsumerId>,
+    /// `None` for a producer that names a destination with each send.
+    pub producers: BTreeMap<ProducerId, Option<ProducerNotice>>,
+    /// The open ones that it has begun or joined.
+    pub transactions: BTreeSet<TransactionKey>,
+    pub temporaries: BTreeSet<Destination>,
+}
+
+#[derive(Default)]
+pub(super) struct Directory {
+    by_id: HashMap<String, ConnectionId>,
+    by_client_id: HashMap<String, ConnectionId>,
+}
+
+impl Master {
+    pub(super) fn connection(&self, id: ConnectionId) -> &Connection {
+        self.connections.get(&id).expect("commands run only for open connections")
+    }
+
+    pub(super) fn connection_mut(&mut self, id: ConnectionId) -> &mut Connection {
+        self.connections.get_mut(&id).expect("commands run only for open connections")
+    }
+
+    pub(super) fn check_per_connection(&self, what: &str, count: usize) -> Result<(), Refusal> {
+        let limit = self.settings.limits.per_connection;
+        if count as u64 >= limit {
+            return Err(Refusal::OverLimit(format!(
+                "a connection may have at most {limit} {what}; close some"
+            )));
+        }
+        Ok(())
+    }
+
+    pub(super) fn open(&mut self, id: ConnectionId, client: Client) -> Result<(), Refusal> {
+        if self.connections.contains_key(&id) {
+            return Ok(());
+        }
+        if let Some(&old) = self.directory.by_id.get(&client.id) {
+            let reason = format!("the client has connected again, from {}", client.address);
+            self.effects.push(Effect::Tell(old, Event::Evicted(reason)));
+            self.disconnect(old);
+        }
+        if let Some(client_id) = &client.client_id {
+            if let Some(&holder) = self.directory.by_client_id.get(client_id) {
+                let address = self.connection(holder).client.address.clone();
+                return Err(Refusal::ClientIdInUse { client_id: client_id.clone(), address });
+            }
+            self.directory.by_client_id.insert(client_id.clone(), id);
+        }
+        self.directory.by_id.insert(client.id.clone(), id);
+        let connection = Connection {
+            sender: client.client_id.as_deref().unwrap_or(&client.id).into(),
+            client,
+            consumers: BTreeSet::new(),
+            producers: BTreeMap::new(),
+            transactions: BTreeSet::new(),
+            temporaries: BTreeSet::new(),
+        };
+        self.connections.insert(id, connection);
+        self.advise_connection(id, false);
+        Ok(())
+    }
+
+    pub(super) fn close(&mut self, id: ConnectionId, seen: Seen) {
+        self.end_connection(id, seen, false);
+    }
+
+    pub fn disconnect(&mut self, id: ConnectionId) {
+        let may_return = self.connections.get(&id).is_some_and(|connection| connection.client.reconnects);
+        self.drop_held(id);
+        self.end_connection(id, Seen::Unknown, may_return);
+        self.journal.seal();
+    }
+
+    fn end_connection(&mut self, id: ConnectionId, seen: Seen, may_return: bool) {
+        let Some(connection) = self.connections.get(&id) else { return };
+        let producers: Vec<_> = connection.producers.keys().copied().collect();
+        let temporaries = connection.temporaries.clone();
+        connection.transactions.clone().iter().for_each(|transaction| self.undo(transaction));
+        self.remove_consumers(id, seen);
+        producers.into_iter().for_each(|producer| self.remove_producer(id, producer));
+        for temporary in temporaries {
+            if may_return { self.orphan_temporary(temporary) } else { self.remove_temporary(&temporary) }
+        }
+        self.advise_connection(id, true);
+        if let Some(Connection { client, .. }) = self.connections.remove(&id) {
+            self.directory.by_id.remove(&client.id);
+            client.client_id.and_then(|client_id| self.directory.by_client_id.remove(&client_id));
+        }
+    }
+
+    pub(super) fn remove_consumers(&mut self, id: ConnectionId, seen: Seen) {
+        for consumer in self.connection(id).consumers.clone() {
+            self.remove_consumer(ConsumerKey(id, consumer), seen);
+        }
+    }
+
+    pub(super) fn add_producer(
+        &mut self,
+        from: ConnectionId,
+        producer: ProducerId,
+        name: String,
+        destination: Option<Destination>,
+    ) -> Result<(), Refusal> {
+        let producers = &self.connection(from).producers;
+        if producers.contains_key(&producer) {
+            return Ok(());
+        }
+        self.check_per_connection("producers", producers.len())?;
+        let notice = destination.map(|destination| ProducerNotice { id: name, destination });
+        if let Some(notice) = &notice {
+            // A send creates whatever a forward or a temporary destination needs.
+            let is_forwarded =
+                |part: &Destination| self.settings.composites.iter().any(|rule| rule.from.matches(part));
+            let mut parts = notice.destination.parts()?;
+            parts.retain(|part| !part.kind.is_temporary() && !part.is_pattern() && !is_forwarded(part));
+            parts.iter().try_for_each(|part| self.create_destination(from, part))?;
+            self.advise_producer(notice, false);
+        }
+        self.connection_mut(from).producers.insert(producer, notice);
+        Ok(())
+    }
+
+    pub(super) fn remove_producer(&mut self, from: ConnectionId, producer: ProducerId) {
+        if let Some(notice) = self.connection_mut(from).producers.remove(&producer).flatten() {
+            self.advise_producer(&notice, true);
+        }
+    }
+}

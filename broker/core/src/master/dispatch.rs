@@ -1,0 +1,138 @@
+//! Decides which consumer gets which message.
+//!
+//! The first ready message that any consumer with room wants goes to the exclusive consumer if there is one, else
+//! to the owner of its group, else to the consumer of highest priority that has waited longest.
+
+use std::cmp::Reverse;
+
+use super::Master;
+use super::class::{Member, Next};
+use super::consumer::{ConsumerKey, Parked};
+use super::timers::Timer;
+use crate::Effect;
+use crate::command::{Delivery, Event};
+use crate::entry::{Entry, QueueId};
+
+/// How many messages one queue deals with before the others get a turn.
+pub(super) const SLICE: usize = 1024;
+/// A queue waits for a group's owner that has this many messages parked.
+const PARKED_MAX: usize = 65_536;
+
+struct Choice {
+    entry: Entry,
+    class: usize,
+    member: Member,
+}
+
+impl Master {
+    pub(super) fn wake(&mut self, id: QueueId) {
+        let Some(queue) = self.queues.get_mut(&id).filter(|queue| !queue.awake) else { return };
+        queue.awake = true;
+        // A client must hear of a temporary destination before it gets a message that names it.
+        if queue.destination.is_advisory() { self.awake.push_front(id) } else { self.awake.push_back(id) }
+    }
+
+    pub(super) fn dispatch_awake(&mut self) {
+        for _ in 0..self.awake.len() {
+            let Some(id) = self.awake.pop_front() else { break };
+            let Some(queue) = self.queues.get_mut(&id) else { continue };
+            (queue.awake, queue.awaits_mark) = (false, false);
+            if (0..SLICE).all(|_| self.dispatch_one(id) || self.drop_oldest(id)) {
+                self.wake(id);
+            }
+            self.serve_browsers(id);
+        }
+    }
+
+    /// Whether it got anywhere.
+    fn dispatch_one(&mut self, id: QueueId) -> bool {
+        let Some(Choice { entry, class, member }) = self.choose(id) else { return false };
+        if entry.is_expired(self.now) {
+            return self.try_expire(id, entry);
+        }
+        let Some(queue) = self.queues.get_mut(&id) else { return false };
+        let owner = queue.groups.owner(&entry).filter(|_| queue.exclusives.is_empty());
+        let key = owner.unwrap_or(member.key);
+        let Some(place) = queue.classes[class].members.iter().position(|member| member.key == key) else {
+            queue.classes[class].pass(entry.position);
+            queue.groups.left_to_owner = true;
+            return true;
+        };
+        if self.consumers[&key].parked.len() >= PARKED_MAX || !self.clear_for_delivery(id, entry.position) {
+            return false;
+        }
+
+        let Some(queue) = self.queues.get_mut(&id) else { return false };
+        let class = &mut queue.classes[class];
+        class.pass(entry.position);
+        queue.deliveries += 1;
+        if let Some(member) = class.members.remove(place) {
+            class.join(Member { turn: queue.deliveries, ..member });
+        }
+        queue.stock.hold(&entry);
+        let starts_group = queue.groups.assign(&entry, key, queue.stock.view(self.durable.queue(id)));
+        if entry.closes_group() {
+            queue.reconsider_groups();
+        }
+        match self.consumers.get_mut(&key) {
+            Some(busy) if !busy.has_credit() => {
+                busy.parked.push_back(Parked { queue: id, position: entry.position, starts_group });
+            }
+            _ => self.deliver(key, id, entry, starts_group),
+        }
+        true
+    }
+
+    fn choose(&mut self, id: QueueId) -> Option<Choice> {
+        let queue = self.queues.get_mut(&id)?;
+        let view = queue.stock.view(self.durable.queue(id));
+        let exclusive = queue.exclusives.first().map(|member| member.key);
+        let rank =
+            |choice: &Choice| (choice.entry.position, Reverse(choice.member.priority), choice.member.turn);
+        let (mut best, mut scans) = (None::<Choice>, Vec::new());
+        for (index, class) in queue.classes.iter_mut().enumerate() {
+            let mut eligible =
+                class.members.iter().filter(|member| exclusive.is_none_or(|only| only == member.key));
+            let Some(&member) = eligible.find(|member| self.consumers[&member.key].has_credit()) else {
+                continue;
+            };
+            match class.peek(id, view) {
+                Next::Entry(entry) => {
+                    best = best.into_iter().chain([Choice { entry, class: index, member }]).min_by_key(rank);
+                }
+                Next::Scan(job) => scans.push(job),
+                Next::Wait | Next::Nothing => {}
+            }
+        }
+        scans.into_iter().for_each(|job| self.start_job(job));
+        best
+    }
+
+    pub(super) fn deliver_parked(&mut self, key: ConsumerKey) {
+        while let Some(consumer) = self.consumers.get_mut(&key).filter(|consumer| consumer.has_credit()) {
+            let Some(Parked { queue, position, starts_group }) = consumer.parked.pop_front() else { return };
+            match self.entry(queue, position) {
+                Some(entry) if entry.is_expired(self.now) => self.expire(queue, entry),
+                Some(entry) => self.deliver(key, queue, entry, starts_group),
+                None => {}
+            }
+        }
+    }
+
+    pub(super) fn deliver(&mut self, key: ConsumerKey, id: QueueId, entry: Entry, starts_group: bool) {
+        let (Some(consumer), Some(queue)) = (self.consumers.get_mut(&key), self.queues.get(&id)) else {
+            return;
+        };
+        consumer.unsettled.push(id, entry.position);
+        self.timers.cancel(consumer.pull.take(), Timer::EndPull(key));
+        let delivery = Delivery {
+            consumer: key.1,
+            sequence: entry.sequence(),
+            message: entry.locator(),
+            queue: queue.filter.is_none().then(|| queue.destination.clone()),
+            redeliveries: queue.stock.view(self.durable.queue(id)).redeliveries(&entry),
+            starts_group,
+        };
+        self.effects.push(Effect::Tell(key.0, Event::Delivery(delivery)));
+    }
+}

@@ -1,0 +1,169 @@
+//! Records on their way to the log: gathers them into batches, and knows who waits for which.
+//!
+//! Everything written between two calls of [`Journal::seal`] is one *unit*, and takes effect wholly or not at all.
+//! There is no timer on the way: whatever is waiting goes into the next batch. Only records that nobody waits for,
+//! such as acknowledgements, linger a moment in the hope of a ride.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use bytes::Bytes;
+use ferrymq_proto::record::{self as pb, record::Kind};
+use prost::Message as _;
+
+use crate::{Proposal, Sequence, Timestamp};
+
+const BATCHES_IN_FLIGHT: usize = 4;
+/// A batch ends with the first unit that takes it past this size, or in the middle of a unit at twice the size.
+const BATCH_BYTES: usize = 256 * 1024;
+const LINGER: Duration = Duration::from_millis(2);
+
+/// How many items had been written at some moment.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Ticket(u64);
+
+enum Content {
+    Body(Sequence, Bytes),
+    Record(Kind),
+}
+
+struct Item {
+    content: Content,
+    bytes: usize,
+    ends_unit: bool,
+}
+
+pub(super) struct Journal<W> {
+    items: VecDeque<Item>,
+    queued_bytes: usize,
+    written: Ticket,
+    /// The end of the last whole unit that has been proposed.
+    proposed: Ticket,
+    committed: Ticket,
+    /// Somebody is waiting for what lies before this.
+    wanted: Ticket,
+    in_flight: VecDeque<Ticket>,
+    /// The last batch ended in the middle of a unit.
+    continuing: bool,
+    linger_until: Option<Timestamp>,
+    waiters: VecDeque<(Ticket, W)>,
+}
+
+impl<W> Default for Journal<W> {
+    fn default() -> Self {
+        Self {
+            items: VecDeque::new(),
+            queued_bytes: 0,
+            written: Ticket(0),
+            proposed: Ticket(0),
+            committed: Ticket(0),
+            wanted: Ticket(0),
+            in_flight: VecDeque::new(),
+            continuing: false,
+            linger_until: None,
+            waiters: VecDeque::new(),
+        }
+    }
+}
+
+impl<W> Journal<W> {
+    pub fn write(&mut self, record: Kind) {
+        self.push(record.encoded_len(), Content::Record(record));
+    }
+
+    /// The next record written must be one that keeps the body alive: the two share a batch.
+    pub fn write_body(&mut self, id: Sequence, body: Bytes) {
+        self.push(body.len(), Content::Body(id, body));
+    }
+
+    fn push(&mut self, bytes: usize, content: Content) {
+        self.queued_bytes += bytes;
+        self.written.0 += 1;
+        self.items.push_back(Item { content, bytes, ends_unit: false });
+    }
+
+    pub fn seal(&mut self) {
+        if let Some(last) = self.items.back_mut() {
+            last.ends_unit = true;
+        }
+    }
+
+    /// Whether anything has been written since the last seal.
+    pub fn in_unit(&self) -> bool {
+        self.items.back().is_some_and(|last| !last.ends_unit)
+    }
+
+    /// Whether the next batch has room, so that bulk work may add to it without delaying others.
+    pub fn has_room(&self) -> bool {
+        self.queued_bytes < BATCH_BYTES
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.committed == self.written
+    }
+
+    pub fn hurry(&mut self) {
+        self.wanted = self.written;
+    }
+
+    /// Keeps the waiter until all that has been written is committed, or gives it back if that is so already.
+    pub fn wait(&mut self, waiter: W) -> Option<W> {
+        if self.is_settled() && self.waiters.is_empty() {
+            return Some(waiter);
+        }
+        self.waiters.push_back((self.written, waiter));
+        None
+    }
+
+    pub fn poll(&mut self, now: Timestamp) -> Option<Proposal> {
+        self.seal();
+        if self.items.is_empty() || self.in_flight.len() == BATCHES_IN_FLIGHT {
+            return None;
+        }
+        let pressing = self.wanted > self.proposed || self.continuing || !self.has_room();
+        if !pressing && now < *self.linger_until.get_or_insert(now + LINGER) {
+            return None;
+        }
+        self.linger_until = None;
+        Some(self.cut())
+    }
+
+    fn cut(&mut self) -> Proposal {
+        let (mut records, mut bodies, mut bytes, mut whole) = (Vec::new(), Vec::new(), 0, true);
+        while let Some(item) = self.items.pop_front() {
+            bytes += item.bytes;
+            whole = item.ends_unit;
+            let may_split = matches!(item.content, Content::Record(_));
+            match item.content {
+                Content::Body(id, body) => bodies.push((id, body)),
+                Content::Record(kind) => records.push(pb::Record { kind: Some(kind) }),
+            }
+            if (whole && (bytes >= BATCH_BYTES || self.continuing)) || (may_split && bytes >= 2 * BATCH_BYTES)
+            {
+                break;
+            }
+        }
+        self.queued_bytes -= bytes;
+        self.continuing = !whole;
+        if whole {
+            self.proposed = Ticket(self.written.0 - self.items.len() as u64);
+        }
+        self.in_flight.push_back(self.proposed);
+        Proposal { records: pb::Records { records, continues: !whole }.encode_to_vec().into(), bodies }
+    }
+
+    /// When lingering records are due, if they could be proposed then.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        self.linger_until.filter(|_| self.in_flight.len() < BATCHES_IN_FLIGHT)
+    }
+
+    /// The oldest batch in flight is committed.
+    pub fn commit(&mut self) {
+        self.committed = self.in_flight.pop_front().expect("the master applies only what it has proposed");
+    }
+
+    pub fn next_due(&mut self) -> Option<W> {
+        self.waiters.front().filter(|(ticket, _)| *ticket <= self.committed)?;
+        self.waiters.pop_front().map(|(_, waiter)| waiter)
+    }
+}

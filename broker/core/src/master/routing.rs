@@ -1,0 +1,175 @@
+//! Finds the queues that a message goes to: composites, forwards, subscriptions and virtual topics.
+
+use super::Master;
+use super::consumer::ConsumerKey;
+use crate::destination::pattern_matches;
+use crate::entry::QueueId;
+use crate::message::Head;
+use crate::selector::Selector;
+use crate::settings::VirtualTopic;
+use crate::trie::Trie;
+use crate::{Destination, DestinationKind, Refusal};
+
+#[derive(Default)]
+pub(super) struct Routes {
+    /// By topic, temporary or not.
+    subscriptions: Trie<QueueId>,
+    /// By the topic in the queue's name, with the index of the rule that says so.
+    virtual_queues: Trie<(QueueId, usize)>,
+    /// Consumers of queue patterns, who are attached to each new queue that matches.
+    pub queue_watchers: Trie<ConsumerKey>,
+}
+
+/// What a subscription takes.
+pub(super) struct Filter {
+    pub topics: Vec<Destination>,
+    pub selector: Option<Selector>,
+    /// For `noLocal`: the subscriber's own name as a sender.
+    pub except_from: Option<String>,
+}
+
+impl Filter {
+    pub fn accepts(&self, topic: &Destination, head: &Head, sender: Option<&str>) -> bool {
+        self.topics.iter().any(|pattern| pattern.matches(topic))
+            && (sender.is_none() || self.except_from.as_deref() != sender)
+            && self.selector.as_ref().is_none_or(|selector| selector.matches(head, 0))
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Target {
+    pub queue: QueueId,
+    /// The topic of a subscription's copy, where the message itself names another destination.
+    pub renamed: Option<Destination>,
+}
+
+impl VirtualTopic {
+    /// The topic, or topic pattern, that a queue of this name collects under this rule.
+    pub(super) fn feed_of<'a>(&self, queue: &'a str) -> Option<&'a str> {
+        let mut rest = queue;
+        for wanted in self.prefix.split_terminator('.') {
+            let (segment, after) = rest.split_once('.')?;
+            if matches!(segment, "*" | ">") || (wanted != "*" && wanted != segment) {
+                return None;
+            }
+            rest = after;
+        }
+        pattern_matches(&self.topic, rest).then_some(rest)
+    }
+}
+
+impl Master {
+    /// Adds or removes the queue's ways in, other than its name.
+    pub(super) fn set_routes(&mut self, id: QueueId, present: bool) {
+        let queue = &self.queues[&id];
+        let Routes { subscriptions, virtual_queues, .. } = &mut self.routes;
+        for topic in queue.filter.iter().flat_map(|filter| &filter.topics) {
+            if present {
+                subscriptions.insert(&topic.name, id)
+            } else {
+                subscriptions.remove(&topic.name, id)
+            }
+        }
+        if queue.filter.is_none() && queue.durable {
+            for (index, rule) in self.settings.virtual_topics.iter().enumerate() {
+                match rule.feed_of(&queue.destination.name) {
+                    Some(topic) if present => virtual_queues.insert(topic, (id, index)),
+                    Some(topic) => virtual_queues.remove(topic, (id, index)),
+                    None => {}
+                }
+            }
+        }
+    }
+
+    /// The plain destinations that a message reaches, after the configured forwards.
+    pub(super) fn addressees(&self, head: &Head) -> Result<Vec<Destination>, Refusal> {
+        let parts = head.destination.parts()?;
+        if let Some(pattern) = parts.iter().find(|part| part.is_pattern()) {
+            let name = pattern.to_string();
+            return Err(Refusal::InvalidDestination(format!(
+                "cannot send to {name:?}: wildcards are for consumers"
+            )));
+        }
+        if self.settings.composites.is_empty() {
+            return Ok(parts);
+        }
+        let mut reached = Vec::new();
+        parts.into_iter().for_each(|part| self.forward(part, head, &mut Vec::new(), &mut reached));
+        Ok(reached)
+    }
+
+    fn forward(
+        &self,
+        to: Destination,
+        head: &Head,
+        path: &mut Vec<Destination>,
+        reached: &mut Vec<Destination>,
+    ) {
+        let rule = self
+            .settings
+            .composites
+            .iter()
+            .find(|rule| rule.from.matches(&to))
+            .filter(|_| !path.contains(&to));
+        if rule.is_none_or(|rule| !rule.forward_only) && !reached.contains(&to) {
+            reached.push(to.clone());
+        }
+        path.push(to);
+        for next in rule.iter().flat_map(|rule| &rule.forward_to) {
+            if next.selector.as_ref().is_none_or(|selector| selector.matches(head, 0)) {
+                self.forward(next.to.clone(), head, path, reached);
+            }
+        }
+        path.pop();
+    }
+
+    /// Creates the queues among the addressees that do not exist. A temporary destination that has gone gets nothing.
+    pub(super) fn targets(
+        &mut self,
+        addressees: &[Destination],
+        head: &Head,
+        sender: Option<&str>,
+    ) -> Vec<Target> {
+        let mut targets = Vec::new();
+        let whole = |queue| Target { queue, renamed: None };
+        for addressee in addressees {
+            match addressee.kind {
+                DestinationKind::Queue => targets.push(whole(self.named_queue(addressee))),
+                DestinationKind::TemporaryQueue => targets.extend(self.names.queue(addressee).map(whole)),
+                DestinationKind::TemporaryTopic => targets.extend(self.subscribers(addressee, head, sender)),
+                DestinationKind::Topic => {
+                    self.touch_topic(addressee);
+                    targets.extend(self.subscribers(addressee, head, sender));
+                    let fed = self.routes.virtual_queues.matching(&addressee.name).into_iter();
+                    let rules = &self.settings.virtual_topics;
+                    targets.extend(
+                        fed.filter(|&(_, rule)| pattern_matches(&rules[rule].topic, &addressee.name))
+                            .map(|(queue, _)| whole(queue)),
+                    );
+                }
+            }
+        }
+        // A queue that is reached twice gets one copy.
+        targets.sort_by_key(|target| target.queue);
+        targets.dedup_by_key(|target| target.queue);
+        targets
+    }
+
+    /// Routes a message that was accepted earlier, and so cannot be refused any more.
+    pub(super) fn route_accepted(&mut self, head: &Head, sender: Option<&str>) -> Vec<Target> {
+        let addressees = self.addressees(head).unwrap_or_default();
+        self.targets(&addressees, head, sender)
+    }
+
+    pub(super) fn subscribers(&self, topic: &Destination, head: &Head, sender: Option<&str>) -> Vec<Target> {
+        let accepts =
+            |id: &QueueId| self.queues[id].filter.as_ref().is_some_and(|f| f.accepts(topic, head, sender));
+        let renamed = (*topic != head.destination).then_some(topic);
+        let candidates = self.routes.subscriptions.matching(&topic.name).into_iter();
+        candidates.filter(accepts).map(|queue| Target { queue, renamed: renamed.cloned() }).collect()
+    }
+
+    pub(super) fn has_subscribers(&self, topic: &Destination) -> bool {
+        !self.routes.subscriptions.matching(&topic.name).is_empty()
+    }
+}

@@ -1,0 +1,64 @@
+//! Everything that the master does because time has passed, except [schedules](super::schedule).
+
+use std::collections::BTreeSet;
+
+use super::Master;
+use super::consumer::ConsumerKey;
+use crate::entry::{Position, QueueId};
+use crate::{Destination, Timestamp};
+
+const TIMERS_PER_STEP: usize = 1024;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Timer {
+    Expire(QueueId),
+    Redeliver(QueueId, Position),
+    EndPull(ConsumerKey),
+    RemoveIdleQueue(QueueId),
+    RemoveIdleTopic(Destination),
+    RemoveOrphan(Destination),
+}
+
+#[derive(Default)]
+pub(super) struct Timers(BTreeSet<(Timestamp, Timer)>);
+
+impl Timers {
+    /// A timer at the end of time is not kept.
+    pub fn set(&mut self, at: Timestamp, timer: Timer) {
+        if at.0 != u64::MAX {
+            self.0.insert((at, timer));
+        }
+    }
+
+    pub fn cancel(&mut self, at: Option<Timestamp>, timer: Timer) {
+        if let Some(at) = at {
+            self.0.remove(&(at, timer));
+        }
+    }
+
+    pub fn next(&self) -> Option<Timestamp> {
+        self.0.first().map(|&(at, _)| at)
+    }
+
+    fn pop_due(&mut self, now: Timestamp) -> Option<Timer> {
+        self.next().filter(|&at| at <= now)?;
+        self.0.pop_first().map(|(_, timer)| timer)
+    }
+}
+
+impl Master {
+    pub(super) fn fire_timers(&mut self) {
+        for _ in 0..TIMERS_PER_STEP {
+            match self.timers.pop_due(self.now) {
+                None => return,
+                Some(Timer::Expire(queue)) => self.expire_due(queue),
+                Some(Timer::Redeliver(queue, position)) => self.make_ready(queue, position),
+                Some(Timer::EndPull(consumer)) => self.end_pull(consumer),
+                Some(Timer::RemoveIdleQueue(queue)) => self.remove_queue_if_idle(queue),
+                Some(Timer::RemoveIdleTopic(topic)) => self.remove_topic_if_idle(topic),
+                Some(Timer::RemoveOrphan(temporary)) => self.remove_temporary(&temporary),
+            }
+            self.journal.seal();
+        }
+    }
+}

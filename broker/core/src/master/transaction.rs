@@ -1,0 +1,246 @@
+//! Transactions, local and XA.
+//!
+//! Bodies go to the log (or to scratch) as they are sent, and only their heads stay here. The commit routes them
+//! and writes one unit of small records. An open transaction is live state: it ends with its connection or epoch.
+
+use std::collections::BTreeMap;
+
+use super::Master;
+use super::consumer::ConsumerKey;
+use super::routing::Target;
+use super::stock::Amount;
+use super::unsettled::Held;
+use crate::Refusal;
+use crate::command::{ConnectionId, Span, TransactionId, Xid};
+use crate::entry::{Body, Position, QueueId};
+use crate::message::{Head, Home};
+use crate::settings::WhenFull;
+use crate::timetable::Timetable;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum TransactionKey {
+    Local(ConnectionId, u64),
+    Xa(Xid),
+}
+
+impl TransactionKey {
+    pub fn new(connection: ConnectionId, id: TransactionId) -> Self {
+        match id {
+            TransactionId::Local(number) => Self::Local(connection, number),
+            TransactionId::Xa(xid) => Self::Xa(xid.detached()),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Transaction {
+    /// The connections that have begun or joined it.
+    pub members: Vec<ConnectionId>,
+    /// Each with its sender, for `noLocal`.
+    pub sends: Vec<(Body, Head, Option<String>)>,
+    bytes: u64,
+    /// What it has sent to queues that refuse when full.
+    sent_to: BTreeMap<QueueId, Amount>,
+    settled: BTreeMap<ConsumerKey, Vec<Held>>,
+    /// Settlements of a branch that an earlier master prepared.
+    pub inherited: Vec<(QueueId, Position)>,
+    settlements: u64,
+    /// Why it cannot commit.
+    pub doomed: Option<String>,
+    /// Its number in durable state.
+    pub prepared: Option<u64>,
+}
+
+impl Transaction {
+    pub fn settlements(&self) -> impl Iterator<Item = (QueueId, Position)> {
+        self.settled
+            .values()
+            .flatten()
+            .map(|held| (held.queue, held.position))
+            .chain(self.inherited.iter().copied())
+    }
+}
+
+impl Master {
+    pub(super) fn begin(&mut self, from: ConnectionId, id: TransactionId) -> Result<(), Refusal> {
+        let key = TransactionKey::new(from, id);
+        if self.is_replay(from, &key) {
+            return Ok(());
+        }
+        self.check_per_connection("open transactions", self.connection(from).transactions.len())?;
+        let transaction = self.transactions.entry(key.clone()).or_default();
+        if transaction.prepared.is_some() {
+            return Err(Refusal::IllegalState("the branch is already prepared".to_owned()));
+        }
+        if !transaction.members.contains(&from) {
+            transaction.members.push(from);
+            self.connection_mut(from).transactions.insert(key);
+        }
+        Ok(())
+    }
+
+    fn open_transaction(&mut self, key: &TransactionKey) -> Option<&mut Transaction> {
+        self.transactions.get_mut(key).filter(|transaction| transaction.prepared.is_none())
+    }
+
+    pub(super) fn doom(&mut self, key: &TransactionKey, reason: String) {
+        if let Some(transaction) = self.open_transaction(key) {
+            transaction.doomed.get_or_insert(reason);
+        }
+    }
+
+    /// Whether the send is worth storing.
+    pub(super) fn check_transacted_send(
+        &mut self,
+        from: ConnectionId,
+        key: &TransactionKey,
+        size: usize,
+    ) -> Result<bool, Refusal> {
+        if self.is_replay(from, key) {
+            return Ok(false);
+        }
+        let limits = self.settings.limits.clone();
+        let transaction = self.open_transaction(key).ok_or(Refusal::UnknownTransaction)?;
+        if transaction.doomed.is_some() {
+            return Ok(false);
+        }
+        let (messages, bytes) = (limits.transaction_messages, limits.transaction_bytes);
+        if transaction.sends.len() as u64 >= messages || transaction.bytes + size as u64 > bytes {
+            let text = format!(
+                "a transaction may send at most {messages} messages and {bytes} bytes; commit sooner"
+            );
+            return Err(Refusal::OverLimit(text));
+        }
+        Ok(true)
+    }
+
+    pub(super) fn sent_in(&self, key: &TransactionKey, queue: QueueId) -> Amount {
+        self.transactions
+            .get(key)
+            .and_then(|transaction| transaction.sent_to.get(&queue).copied())
+            .unwrap_or_default()
+    }
+
+    pub(super) fn add_to_transaction(
+        &mut self,
+        key: &TransactionKey,
+        head: Head,
+        body: Body,
+        sender: &str,
+        to: &[Target],
+    ) {
+        let transaction = self.transactions.get_mut(key).expect("the send has just been checked");
+        transaction.bytes += u64::from(body.size);
+        transaction.sends.push((body, head, Some(sender.to_owned())));
+        for target in to.iter().filter(|target| self.queues[&target.queue].limit().1 == WhenFull::Refuse) {
+            *transaction.sent_to.entry(target.queue).or_default() += Amount::of(body.size);
+        }
+    }
+
+    pub(super) fn settle_in(&mut self, key: TransactionKey, consumer: ConsumerKey, span: Span) {
+        if self.open_transaction(&key).is_none() {
+            return;
+        }
+        let limit = self.settings.limits.transaction_messages;
+        let Some(taken) = self.change_credit(consumer, |consumer| consumer.unsettled.take(span)).flatten()
+        else {
+            return self.doom(&key, "it acknowledged messages that its consumer no longer holds".to_owned());
+        };
+        let Some(transaction) = self.open_transaction(&key) else { return };
+        transaction.settlements += taken.len() as u64;
+        transaction.settled.entry(consumer).or_default().extend(taken);
+        if transaction.settlements > limit {
+            self.doom(&key, format!("a transaction may consume at most {limit} messages; commit sooner"));
+        }
+    }
+
+    pub(super) fn take_transaction(&mut self, key: &TransactionKey) -> Option<Transaction> {
+        let transaction = self.transactions.remove(key)?;
+        for member in &transaction.members {
+            if let Some(connection) = self.connections.get_mut(member) {
+                connection.transactions.remove(key);
+            }
+        }
+        self.reconsider_held();
+        Some(transaction)
+    }
+
+    pub(super) fn commit(
+        &mut self,
+        from: ConnectionId,
+        id: TransactionId,
+        one_phase: bool,
+    ) -> Result<(), Refusal> {
+        let key = TransactionKey::new(from, id);
+        match self.transactions.get(&key) {
+            None if matches!(key, TransactionKey::Local(..)) => {
+                return Err(Refusal::RolledBack("it was not open on this connection".to_owned()));
+            }
+            None => return self.replayed_end(from, &key, true),
+            Some(transaction) if transaction.prepared.is_none() && !one_phase => {
+                return Err(Refusal::IllegalState("a two-phase commit needs a prepare first".to_owned()));
+            }
+            Some(_) => self.fail_if_doomed(&key)?,
+        }
+        let Some(transaction) = self.take_transaction(&key) else { return Ok(()) };
+        // Whatever is durable about it is written first, so that its live messages wait for the commit as well.
+        self.close_out(&key, &transaction, true);
+        for (queue, position) in transaction.settlements() {
+            if let Some(entry) = self.entry(queue, position) {
+                self.consume(queue, entry);
+            }
+        }
+        for (body, head, sender) in transaction.sends {
+            if self.is_resend(&head) {
+                self.release(body);
+                continue;
+            }
+            self.audit(&head, body.home == Home::Log);
+            let timetable = Timetable::of(&head.properties).unwrap_or_default();
+            let targets =
+                if timetable.is_some() { Vec::new() } else { self.route_accepted(&head, sender.as_deref()) };
+            self.release_to_queues(&head, body, timetable, targets);
+        }
+        Ok(())
+    }
+
+    pub(super) fn fail_if_doomed(&mut self, key: &TransactionKey) -> Result<(), Refusal> {
+        let Some(reason) = self.open_transaction(key).and_then(|transaction| transaction.doomed.take())
+        else {
+            return Ok(());
+        };
+        self.undo(key);
+        Err(Refusal::RolledBack(reason))
+    }
+
+    pub(super) fn rollback(&mut self, from: ConnectionId, id: TransactionId) -> Result<(), Refusal> {
+        let key = TransactionKey::new(from, id);
+        if matches!(key, TransactionKey::Xa(_)) && !self.transactions.contains_key(&key) {
+            return self.replayed_end(from, &key, false);
+        }
+        self.undo(&key);
+        Ok(())
+    }
+
+    pub(super) fn undo(&mut self, key: &TransactionKey) {
+        let Some(transaction) = self.take_transaction(key) else { return };
+        self.close_out(key, &transaction, false);
+        transaction.sends.into_iter().for_each(|(body, ..)| self.release(body));
+        let mut returned = transaction.inherited;
+        for (key, taken) in transaction.settled {
+            match self.consumers.get_mut(&key) {
+                Some(consumer) => consumer.unsettled.restore(taken),
+                None => returned.extend(taken.iter().map(|held| (held.queue, held.position))),
+            }
+        }
+        returned.into_iter().for_each(|(queue, position)| self.fail(queue, position, true));
+    }
+
+    /// Lets go of what kept the transaction's bodies: their staging, or the prepared branch.
+    fn close_out(&mut self, key: &TransactionKey, transaction: &Transaction, committed: bool) {
+        match (key, transaction.prepared) {
+            (TransactionKey::Xa(xid), Some(branch)) => self.resolve(branch, xid, committed),
+            _ => transaction.sends.iter().for_each(|&(body, ..)| self.unstage(body)),
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! The messages that one consumer holds, in the order they were delivered to it.
+
+use std::collections::VecDeque;
+use std::ops::RangeInclusive;
+
+use crate::Sequence;
+use crate::command::{Seen, Span};
+use crate::entry::{Position, QueueId};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Held {
+    pub queue: QueueId,
+    pub position: Position,
+    /// Counts the consumer's deliveries.
+    serial: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Unsettled {
+    list: VecDeque<Held>,
+    deliveries: u64,
+    /// The application has had the deliveries with lower serials. They take no room in the window.
+    seen_below: u64,
+    /// The latest delivery that has been taken out again.
+    latest_taken: Option<Held>,
+}
+
+impl Unsettled {
+    pub fn push(&mut self, queue: QueueId, position: Position) {
+        self.list.push_back(Held { queue, position, serial: self.deliveries });
+        self.deliveries += 1;
+    }
+
+    fn count_below(&self, serial: u64) -> usize {
+        match self.list.front() {
+            Some(first) if first.serial < serial => self.list.partition_point(|held| held.serial < serial),
+            _ => 0,
+        }
+    }
+
+    /// How many take room in the prefetch window.
+    pub fn unseen(&self) -> usize {
+        self.list.len() - self.count_below(self.seen_below)
+    }
+
+    /// Looks where acknowledgements usually fall: at the front, or where the application has got to.
+    fn find(&self, sequence: Sequence) -> Option<usize> {
+        let is_wanted = |&index: &usize| self.list[index].position.sequence() == sequence;
+        let seen = self.count_below(self.seen_below);
+        (0..seen.min(1)).chain(seen.saturating_sub(1)..self.list.len()).chain(0..seen).find(is_wanted)
+    }
+
+    fn locate(&self, span: Span) -> Option<RangeInclusive<usize>> {
+        match span {
+            Span::One(sequence) => self.find(sequence).map(|index| index..=index),
+            Span::Range { first, last, count_max } => {
+                let (first, last) = (first.map_or(Some(0), |first| self.find(first))?, self.find(last)?);
+                (last.checked_sub(first)? < count_max as usize).then_some(first..=last)
+            }
+        }
+    }
+
+    /// `None`, and no change, unless the span matches.
+    pub fn take(&mut self, span: Span) -> Option<Vec<Held>> {
+        let taken: Vec<_> = self.list.drain(self.locate(span)?).collect();
+        self.latest_taken =
+            self.latest_taken.into_iter().chain(taken.last().copied()).max_by_key(|held| held.serial);
+        Some(taken)
+    }
+
+    fn end_of(&self, span: Span) -> Option<usize> {
+        let (Span::One(last) | Span::Range { last, .. }) = span;
+        self.find(last)
+    }
+
+    pub fn mark_seen(&mut self, span: Span) {
+        if let Some(index) = self.end_of(span) {
+            self.seen_below = self.seen_below.max(self.list[index].serial + 1);
+        }
+    }
+
+    /// Forgets everything up to the span's end.
+    pub fn drop_through(&mut self, span: Span) {
+        if let Some(index) = self.end_of(span) {
+            self.list.drain(..=index);
+        }
+    }
+
+    /// Puts back what a rolled-back transaction had taken. The client redelivers it from its own buffer.
+    pub fn restore(&mut self, taken: Vec<Held>) {
+        self.seen_below = taken.iter().map(|held| held.serial + 1).fold(self.seen_below, u64::max);
+        self.list.extend(taken);
+        self.list.make_contiguous().sort_by_key(|held| held.serial);
+    }
+
+    /// Everything, each with whether it may have reached the application, and whether the client said that it had.
+    pub fn into_returns(self, seen: Seen) -> impl Iterator<Item = (Held, bool, bool)> {
+        let reported = match seen {
+            Seen::None | Seen::Unknown => 0,
+            Seen::Through(last) => {
+                let exact =
+                    self.list.iter().chain(&self.latest_taken).find(|held| held.position.sequence() == last);
+                // A session reports only the highest number that any of its consumers saw.
+                let latest =
+                    exact.or_else(|| self.list.iter().rev().find(|held| held.position.sequence() < last));
+                latest.map_or(0, |held| held.serial + 1)
+            }
+        };
+        let seen_below = self.seen_below.max(reported);
+        self.list.into_iter().map(move |held| {
+            let reported = held.serial < seen_below;
+            (held, reported || seen == Seen::Unknown, reported)
+        })
+    }
+}

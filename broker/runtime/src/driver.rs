@@ -1,0 +1,290 @@
+//! The one task that owns the core. Each step takes whatever has arrived, so batches grow with the load.
+
+use std::io::{self, Write};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use ferrymq_core::command::{ConnectionId, Event};
+use ferrymq_core::settings::Settings;
+use ferrymq_core::{Checkpoint, Core, Effect, Job, Timestamp};
+use ferrymq_log::{Batch, BatchNumber, BodyId, Epoch, Log, LogEvent, Mastership, StateView};
+use ferrymq_store::Scratch;
+use futures_util::{StreamExt, stream};
+use rustc_hash::FxHashMap;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use crate::link::Outlet;
+use crate::reader::Reader;
+use crate::{BrokerError, Input};
+
+const INPUTS_PER_STEP: usize = 1024;
+const LOG_EVENTS_PER_STEP: usize = 16;
+const JOBS_AT_ONCE: usize = 4;
+/// The core's deadlines are in wall-clock time, which may jump.
+const SLEEP_MAX: Duration = Duration::from_secs(1);
+
+pub(crate) struct Driver {
+    core: Core,
+    scratch: Scratch,
+    scratch_full: watch::Receiver<bool>,
+    log_full: bool,
+    mailbox: mpsc::UnboundedSender<Input>,
+    announce: watch::Sender<Option<Epoch>>,
+    term: Option<Term>,
+    connections: u64,
+    /// Set by the first call to retire; holds the callers that are still waiting.
+    retirement: Option<Vec<oneshot::Sender<()>>>,
+    effects: Vec<Effect>,
+}
+
+/// What lasts as long as this node is master. Dropping it ends the links and the jobs.
+struct Term {
+    epoch: Epoch,
+    broker_id: Arc<str>,
+    log: Arc<dyn Log>,
+    batches: u64,
+    reader: Reader,
+    outlets: FxHashMap<ConnectionId, Outlet>,
+    /// The core bounds how many it starts.
+    jobs: mpsc::UnboundedSender<Box<Job>>,
+    _job_runner: JoinSet<()>,
+}
+
+struct View(Checkpoint);
+
+impl StateView for View {
+    fn write_to(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.0.write_to(out)
+    }
+
+    fn live_bodies(&self) -> Vec<Range<u64>> {
+        self.0.live_bodies()
+    }
+}
+
+fn wall_clock() -> Timestamp {
+    Timestamp::default() + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+impl Driver {
+    pub fn new(
+        settings: Settings,
+        scratch: Scratch,
+        mailbox: mpsc::UnboundedSender<Input>,
+        announce: watch::Sender<Option<Epoch>>,
+    ) -> Self {
+        Self {
+            core: Core::new(settings),
+            scratch_full: scratch.full(),
+            scratch,
+            log_full: false,
+            mailbox,
+            announce,
+            term: None,
+            connections: 0,
+            retirement: None,
+            effects: Vec::new(),
+        }
+    }
+
+    pub async fn run(
+        mut self,
+        mut log: mpsc::Receiver<LogEvent>,
+        mut mailbox: mpsc::UnboundedReceiver<Input>,
+    ) -> Result<(), BrokerError> {
+        let (mut events, mut inputs) = (Vec::new(), Vec::new());
+        let mut alarm = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
+        let mut deadline = None;
+        loop {
+            tokio::select! {
+                biased;
+                count = log.recv_many(&mut events, LOG_EVENTS_PER_STEP) => if count == 0 {
+                    return Ok(());
+                },
+                Ok(()) = self.scratch_full.changed() => self.report_pressure(),
+                _ = mailbox.recv_many(&mut inputs, INPUTS_PER_STEP) => {}
+                () = &mut alarm, if deadline.is_some() => deadline = None,
+                () = tokio::task::yield_now(), if deadline.is_some_and(|at| at <= wall_clock()) => {}
+            }
+            let room = INPUTS_PER_STEP - inputs.len();
+            inputs.extend(std::iter::from_fn(|| mailbox.try_recv().ok()).take(room));
+            // Read after the inputs have arrived, so that nothing counts as sent before it was.
+            let now = wall_clock();
+            self.core.set_time(now);
+            for event in events.drain(..) {
+                self = self.on_log_event(event).await?;
+            }
+            inputs.drain(..).try_for_each(|input| self.on_input(input))?;
+            self.step();
+
+            let next = self.core.next_deadline().filter(|_| self.retirement.is_none());
+            if let Some(at) = next.filter(|&at| Some(at) != deadline && at > now) {
+                alarm.as_mut().reset(Instant::now() + at.since(now).min(SLEEP_MAX));
+            }
+            deadline = next;
+        }
+    }
+
+    async fn on_log_event(mut self, event: LogEvent) -> Result<Self, BrokerError> {
+        match event {
+            LogEvent::Committed { records, .. } => self.core.apply(records)?,
+            LogEvent::Restore(mut checkpoint) => {
+                self.step_down();
+                let restore = move || self.core.restore(&mut checkpoint).map(|()| self);
+                return Ok(tokio::task::spawn_blocking(restore).await??);
+            }
+            LogEvent::EpochBegan(_) => {
+                self.step_down();
+                self.core.begin_epoch();
+            }
+            LogEvent::Elected(mastership) if self.retirement.is_none() => self.lead(mastership),
+            LogEvent::Elected(_) => {}
+            LogEvent::Deposed => self.step_down(),
+            LogEvent::Checkpoint(reply) => drop(reply.send(Box::new(View(self.core.checkpoint())))),
+            LogEvent::DiskFull(full) => {
+                self.log_full = full;
+                self.report_pressure();
+            }
+        }
+        Ok(self)
+    }
+
+    fn report_pressure(&mut self) {
+        self.core.set_pressure(self.log_full, *self.scratch_full.borrow_and_update());
+    }
+
+    fn lead(&mut self, Mastership { epoch, broker_id, log, bodies }: Mastership) {
+        let reader = Reader { log: bodies, scratch: Arc::new(self.scratch.clone()) };
+        let (jobs, waiting) = mpsc::unbounded_channel();
+        let mut runner = JoinSet::new();
+        runner.spawn(run_jobs(epoch, waiting, reader.clone(), self.mailbox.clone()));
+        let outlets = FxHashMap::default();
+        self.term = Some(Term {
+            epoch,
+            broker_id: broker_id.into(),
+            log,
+            batches: 0,
+            reader,
+            outlets,
+            jobs,
+            _job_runner: runner,
+        });
+        self.core.lead();
+        self.report_pressure();
+        self.announce.send_replace(Some(epoch));
+    }
+
+    fn step_down(&mut self) {
+        // Replies to what was committed before this point are still true.
+        self.carry_out_effects();
+        if self.term.take().is_some() {
+            self.announce.send_replace(None);
+            self.core.step_down();
+            self.scratch.clear();
+        }
+    }
+
+    fn on_input(&mut self, input: Input) -> Result<(), BrokerError> {
+        // While retiring, even a lost socket is not heard of: a failover counts as no failed delivery.
+        let term = self.term.as_mut().filter(|_| self.retirement.is_none());
+        match (input, term) {
+            (Input::Fault(error), _) => return Err(error),
+            (Input::Retire(reply), _) => {
+                self.announce.send_replace(None);
+                self.retirement.get_or_insert_default().push(reply);
+            }
+            (Input::Connect(reply), Some(term)) => {
+                self.connections += 1;
+                let id = ConnectionId(self.connections);
+                let (outlet, link) =
+                    Outlet::open(id, term.broker_id.clone(), term.reader.clone(), self.mailbox.clone());
+                term.outlets.insert(id, outlet);
+                drop(reply.send(link));
+            }
+            (Input::Command(id, request, command), Some(term)) if term.outlets.contains_key(&id) => {
+                self.core.handle(id, request, command);
+            }
+            (Input::Disconnect(id), Some(term)) => {
+                term.outlets.remove(&id);
+                self.core.disconnect(id);
+            }
+            (Input::JobDone(epoch, job), Some(term)) if epoch == term.epoch => self.core.finish_job(*job),
+            (Input::Queues(reply), Some(_)) => drop(reply.send(self.core.queues())),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn step(&mut self) {
+        let retired = self.retirement.is_some() && self.core.flush();
+        if self.retirement.is_none() {
+            self.core.advance();
+        }
+        if let Some(term) = &mut self.term {
+            while let Some(proposal) = self.core.poll_proposal() {
+                term.batches += 1;
+                let bodies = proposal.bodies.into_iter().map(|(id, body)| (BodyId(id.0), body)).collect();
+                term.log.append(Batch {
+                    epoch: term.epoch,
+                    number: BatchNumber(term.batches),
+                    records: proposal.records,
+                    bodies,
+                });
+            }
+        }
+        self.carry_out_effects();
+        if retired {
+            self.step_down();
+            for caller in self.retirement.iter_mut().flat_map(std::mem::take) {
+                let _ = caller.send(());
+            }
+        }
+    }
+
+    fn carry_out_effects(&mut self) {
+        let Some(term) = &mut self.term else { return };
+        self.core.take_effects(&mut self.effects);
+        for effect in self.effects.drain(..) {
+            let (connection, event, weight) = match effect {
+                Effect::Tell(connection, event) => (connection, Some(event), 0),
+                Effect::Finished { connection, weight, reply } => (connection, reply, weight),
+                Effect::Keep(id, body) => {
+                    self.scratch.put(BodyId(id.0), body);
+                    continue;
+                }
+                Effect::Release(id) => {
+                    self.scratch.remove(BodyId(id.0));
+                    continue;
+                }
+                Effect::Run(job) => {
+                    let _ = term.jobs.send(job);
+                    continue;
+                }
+            };
+            let evicted = matches!(event, Some(Event::Evicted(_)));
+            if let Some(outlet) = term.outlets.get(&connection) {
+                outlet.tell(event, weight);
+            }
+            if evicted {
+                term.outlets.remove(&connection);
+            }
+        }
+    }
+}
+
+/// Hands jobs back in the order they were started.
+async fn run_jobs(
+    epoch: Epoch,
+    mut waiting: mpsc::UnboundedReceiver<Box<Job>>,
+    reader: Reader,
+    mailbox: mpsc::UnboundedSender<Input>,
+) {
+    let jobs = stream::poll_fn(|context| waiting.poll_recv(context));
+    let mut results = jobs.map(|job| reader.clone().run(job)).buffered(JOBS_AT_ONCE);
+    while let Some(result) = results.next().await {
+        let _ = mailbox.send(result.map_or_else(Input::Fault, |job| Input::JobDone(epoch, job)));
+    }
+}

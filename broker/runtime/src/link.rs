@@ -1,0 +1,215 @@
+//! One connection's way to the core and back.
+//!
+//! Each command takes a share of the link's budget until it is finished and its reply has been taken, so a held
+//! producer or a client that does not read costs bounded memory, and slows only its own socket.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use ferrymq_core::Request;
+use ferrymq_core::command::{Command, ConnectionId, Delivery, Event, RequestId};
+use ferrymq_core::message::{Locator, Message};
+use futures_util::future::BoxFuture;
+use tokio::sync::{Semaphore, mpsc, watch};
+
+use crate::reader::Reader;
+use crate::{BrokerError, Input};
+
+const BUDGET_BYTES: usize = 4 << 20;
+const WEIGHT_MIN: usize = 512;
+/// One large message that is held must leave room for the acknowledgements that would free it.
+const WEIGHT_MAX: usize = BUDGET_BYTES / 4;
+const READ_AHEAD_EVENTS: usize = 512;
+const READ_AHEAD_BYTES: u64 = 1 << 20;
+
+pub struct Link {
+    /// The same on every node of the broker.
+    pub broker_id: Arc<str>,
+    pub commands: Commands,
+    pub events: Events,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("this node has stopped serving the connection")]
+pub struct Closed;
+
+/// An event, and the budget that taking it gives back.
+type Outgoing = (Event<Locator>, u32);
+
+/// The core's end of a link. Dropping it ends the link.
+pub(crate) struct Outlet {
+    events: mpsc::UnboundedSender<Outgoing>,
+    budget: Arc<Semaphore>,
+    _alive: watch::Sender<()>,
+}
+
+impl Outlet {
+    pub fn open(
+        id: ConnectionId,
+        broker_id: Arc<str>,
+        reader: Reader,
+        mailbox: mpsc::UnboundedSender<Input>,
+    ) -> (Self, Link) {
+        let budget = Arc::new(Semaphore::new(BUDGET_BYTES));
+        let (sender, incoming) = mpsc::unbounded_channel();
+        let (alive, ended) = watch::channel(());
+        let events = Events {
+            incoming,
+            unread: VecDeque::new(),
+            reading: None,
+            read: VecDeque::new(),
+            reader,
+            budget: Arc::clone(&budget),
+            ended,
+            mailbox: mailbox.clone(),
+        };
+        let commands = Commands { id, mailbox, budget: Arc::clone(&budget) };
+        (Self { events: sender, budget, _alive: alive }, Link { broker_id, commands, events })
+    }
+
+    pub fn tell(&self, event: Option<Event<Locator>>, weight: u32) {
+        let taken = event.is_some_and(|event| self.events.send((event, weight)).is_ok());
+        if !taken {
+            self.budget.add_permits(weight as usize);
+        }
+    }
+}
+
+impl Drop for Outlet {
+    fn drop(&mut self) {
+        self.budget.close();
+    }
+}
+
+/// Dropping this tells the core that the connection is gone: a crash, unless [`Command::Close`] came first.
+pub struct Commands {
+    id: ConnectionId,
+    mailbox: mpsc::UnboundedSender<Input>,
+    budget: Arc<Semaphore>,
+}
+
+impl Commands {
+    /// Waits while the connection has too much unfinished work: keep taking [`Events`] meanwhile. A cancelled call
+    /// sends nothing.
+    pub async fn send(&self, request: Option<RequestId>, command: Command) -> Result<(), Closed> {
+        let size = if let Command::Send { message, .. } = &command { message.size() } else { 0 };
+        let weight = size.clamp(WEIGHT_MIN, WEIGHT_MAX) as u32;
+        self.budget.acquire_many(weight).await.map_err(|_| Closed)?.forget();
+        self.mailbox
+            .send(Input::Command(self.id, Request { id: request, weight }, command))
+            .map_err(|_| Closed)
+    }
+}
+
+impl Drop for Commands {
+    fn drop(&mut self) {
+        let _ = self.mailbox.send(Input::Disconnect(self.id));
+    }
+}
+
+/// What the core tells one connection, in order. Messages are read as they are taken, a little ahead.
+pub struct Events {
+    incoming: mpsc::UnboundedReceiver<Outgoing>,
+    /// Taken from `incoming`, and next to be given out.
+    unread: VecDeque<Outgoing>,
+    reading: Option<BoxFuture<'static, Result<Vec<Option<Message>>, BrokerError>>>,
+    /// The messages of the first deliveries in `unread`.
+    read: VecDeque<Option<Message>>,
+    reader: Reader,
+    budget: Arc<Semaphore>,
+    ended: watch::Receiver<()>,
+    mailbox: mpsc::UnboundedSender<Input>,
+}
+
+impl Events {
+    /// `None` once the link has ended and its last replies have been taken: close the socket without an error
+    /// reply. Cancel-safe.
+    pub async fn next(&mut self) -> Option<Event<Message>> {
+        loop {
+            if let Some(reading) = &mut self.reading {
+                let messages = reading.await;
+                self.reading = None;
+                match messages {
+                    Ok(messages) => self.read = messages.into(),
+                    Err(error) => self.fail(error),
+                }
+            }
+            if let Some(event) = self.try_next() {
+                return Some(event);
+            }
+            if self.reading.is_none() {
+                self.unread.push_back(self.incoming.recv().await?);
+            }
+        }
+    }
+
+    /// An event that is ready now, for filling one write with many.
+    pub fn try_next(&mut self) -> Option<Event<Message>> {
+        while self.reading.is_none() {
+            let (event, weight) = self.unread.pop_front().or_else(|| self.incoming.try_recv().ok())?;
+            let event = match event {
+                Event::Reply { request, result } => Event::Reply { request, result },
+                Event::Nothing(consumer) if !self.budget.is_closed() => Event::Nothing(consumer),
+                Event::PrefetchCapped { consumer, prefetch } => Event::PrefetchCapped { consumer, prefetch },
+                Event::Evicted(reason) => Event::Evicted(reason),
+                Event::Delivery(delivery) if !self.budget.is_closed() => match self.open(delivery) {
+                    Some(delivery) => Event::Delivery(delivery),
+                    None => continue,
+                },
+                // Once the link has ended, the next master delivers.
+                Event::Delivery(_) | Event::Nothing(_) => continue,
+            };
+            self.budget.add_permits(weight as usize);
+            return Some(event);
+        }
+        None
+    }
+
+    /// `None` if the message has gone, or must be read first.
+    fn open(&mut self, delivery: Delivery<Locator>) -> Option<Delivery<Message>> {
+        let mut message = match self.read.pop_front() {
+            Some(message) => message?,
+            None => {
+                let Some(cached) = self.reader.cached(&delivery.message) else {
+                    self.unread.push_front((Event::Delivery(delivery), 0));
+                    self.read_ahead();
+                    return None;
+                };
+                cached.map_err(|error| self.fail(error)).ok()?
+            }
+        };
+        let Delivery { consumer, sequence, queue, redeliveries, starts_group, .. } = delivery;
+        if let Some(queue) = &queue {
+            message.head.arrive_at(queue.clone());
+        }
+        Some(Delivery { consumer, sequence, message, queue, redeliveries, starts_group })
+    }
+
+    fn read_ahead(&mut self) {
+        let room = READ_AHEAD_EVENTS.saturating_sub(self.unread.len());
+        self.unread.extend(std::iter::from_fn(|| self.incoming.try_recv().ok()).take(room));
+        let (mut locators, mut bytes) = (Vec::new(), 0);
+        for (event, _) in &self.unread {
+            if let Event::Delivery(delivery) = event {
+                bytes += u64::from(delivery.message.size);
+                if bytes > READ_AHEAD_BYTES && !locators.is_empty() {
+                    break;
+                }
+                locators.push(delivery.message);
+            }
+        }
+        self.reading = Some(Box::pin(self.reader.clone().read(locators)));
+    }
+
+    /// Delivers nothing more, so that no message overtakes the one that could not be read.
+    fn fail(&self, error: BrokerError) {
+        self.budget.close();
+        let _ = self.mailbox.send(Input::Fault(error));
+    }
+
+    /// Resolves when the link has ended, even if nobody takes its events.
+    pub fn ended(&self) -> impl Future<Output = ()> + Send + 'static {
+        let mut ended = self.ended.clone();
+        async move { drop(ended.changed().await) }
+    }
+}
