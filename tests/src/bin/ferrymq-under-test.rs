@@ -1,0 +1,5 @@
+//! The `ferrymq` command, as the harness runs it.
+
+fn main() -> std::process::ExitCode {
+    ferrymq::main()
+}

@@ -1,0 +1,191 @@
+//! One node of a test broker: its files, its ports, and the processes that have run it.
+
+use std::fs;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::net::TcpSocket;
+
+use crate::{PATIENCE, Process, Signal, ferrymq, wait_for};
+
+const HTTP_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A loopback port that stays free for as long as this lives, however often a node restarts on it.
+///
+/// The socket is bound but does not listen. Linux then gives the port to no other test and to no outgoing
+/// connection, refuses connections to it, and lets a node listen on it.
+pub struct Port(TcpSocket);
+
+impl Port {
+    pub fn reserve() -> Self {
+        let socket = TcpSocket::new_v4().expect("a socket");
+        socket.set_reuseaddr(true).expect("SO_REUSEADDR");
+        socket.bind((Ipv4Addr::LOCALHOST, 0).into()).expect("a free port");
+        Self(socket)
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.0.local_addr().expect("a bound socket has an address")
+    }
+}
+
+/// The status code and the body, which is a JSON string if it is not JSON. `None` if there is no answer.
+pub fn http_get(url: &str) -> Option<(u16, Value)> {
+    let request = ureq::get(url).config().proxy(None).http_status_as_error(false);
+    let mut response = request.timeout_global(Some(HTTP_TIMEOUT)).build().call().ok()?;
+    let body = response.body_mut().read_to_string().ok()?;
+    Some((response.status().as_u16(), serde_json::from_str(&body).unwrap_or(Value::String(body))))
+}
+
+pub struct Node {
+    pub name: String,
+    pub openwire: SocketAddr,
+    pub http: SocketAddr,
+    pub config: PathBuf,
+    pub data_dir: PathBuf,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Earlier ones are kept for their logs.
+    runs: Vec<Process>,
+    /// Whether the test has left it running and not frozen.
+    up: bool,
+}
+
+impl State {
+    fn process(&mut self) -> &mut Process {
+        self.runs.last_mut().expect("the node has been started")
+    }
+}
+
+impl Node {
+    pub(crate) fn new(dir: &Path, name: &str, openwire: SocketAddr, http: SocketAddr) -> Self {
+        let (config, data_dir) = (dir.join(format!("{name}.toml")), dir.join(name));
+        Self { name: name.to_owned(), openwire, http, config, data_dir, state: Mutex::default() }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// For an ActiveMQ client.
+    pub fn url(&self) -> String {
+        format!("tcp://{}", self.openwire)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.state().process().pid()
+    }
+
+    /// Starts it, or starts it again, and returns once it answers HTTP.
+    #[track_caller]
+    pub fn start(&self) {
+        self.spawn();
+        self.status();
+    }
+
+    /// Starts it without waiting for anything.
+    #[track_caller]
+    pub fn spawn(&self) {
+        let mut state = self.state();
+        assert!(state.runs.iter_mut().all(|run| run.exit_status().is_some()), "{} is running", self.name);
+        state
+            .runs
+            .push(Process::spawn(ferrymq().args(["serve", "--supervised", "--config"]).arg(&self.config)));
+        state.up = true;
+    }
+
+    #[track_caller]
+    pub fn signal(&self, signal: Signal) {
+        self.state().process().signal(signal);
+    }
+
+    /// Waits for it to end.
+    #[track_caller]
+    pub fn wait(&self) -> ExitStatus {
+        let mut state = self.state();
+        state.up = false;
+        state.process().wait(PATIENCE)
+    }
+
+    /// `kill -9`.
+    #[track_caller]
+    pub fn kill(&self) {
+        self.signal(Signal::KILL);
+        self.wait();
+    }
+
+    /// SIGTERM, after which it must exit with 0.
+    #[track_caller]
+    pub fn terminate(&self) {
+        self.signal(Signal::TERM);
+        assert_eq!(self.wait().code(), Some(0), "the exit code of {} after SIGTERM", self.name);
+    }
+
+    /// Stops it from running while its connections stay open, as when a machine hangs.
+    #[track_caller]
+    pub fn freeze(&self) {
+        self.signal(Signal::STOP);
+        self.state().up = false;
+    }
+
+    #[track_caller]
+    pub fn thaw(&self) {
+        self.signal(Signal::CONT);
+        self.state().up = true;
+    }
+
+    /// Deletes the data of a node that has ended.
+    #[track_caller]
+    pub fn wipe(&self) {
+        assert!(self.has_ended(), "{} is running", self.name);
+        fs::remove_dir_all(&self.data_dir).expect("the data directory can be removed");
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.state().process().exit_status().is_some()
+    }
+
+    /// Whether it should be answering. Panics if it has ended by itself.
+    #[track_caller]
+    pub(crate) fn is_up(&self) -> bool {
+        let mut state = self.state();
+        if state.up {
+            assert_eq!(state.process().exit_status(), None, "{} has ended by itself", self.name);
+        }
+        state.up
+    }
+
+    /// Waits for an answer, with any status code.
+    #[track_caller]
+    pub fn get(&self, path: &str) -> (u16, Value) {
+        wait_for(&format!("{} to answer {path}", self.name), || {
+            assert!(self.is_up(), "{} is down", self.name);
+            http_get(&format!("http://{}{path}", self.http))
+        })
+    }
+
+    #[track_caller]
+    pub fn status(&self) -> Value {
+        self.get("/api/v1/status").1
+    }
+
+    /// What all its runs have logged.
+    pub fn log(&self) -> String {
+        self.state().runs.iter().map(Process::stderr).collect()
+    }
+
+    /// Waits for a line of the log that holds this text, and returns it.
+    #[track_caller]
+    pub fn await_log(&self, text: &str) -> String {
+        wait_for(&format!("{} to log {text:?}", self.name), || {
+            self.log().lines().find(|line| line.contains(text)).map(str::to_owned)
+        })
+    }
+}
