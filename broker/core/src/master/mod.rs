@@ -104,7 +104,7 @@ enum Waiter {
     Marked(QueueId),
     ConsumerAdded(ConsumerKey),
     SchedulerIdle,
-    SchedulesCancelled,
+    SchedulerCommanded,
     Forgotten,
 }
 
@@ -280,7 +280,7 @@ impl Master {
             Waiter::Marked(queue) => self.wake(queue),
             Waiter::ConsumerAdded(consumer) => self.activate(consumer),
             Waiter::SchedulerIdle => self.scheduler.busy = false,
-            Waiter::SchedulesCancelled => self.scheduler.cancellations -= 1,
+            Waiter::SchedulerCommanded => self.scheduler.commands -= 1,
             Waiter::Forgotten => self.forgetting = false,
         }
     }

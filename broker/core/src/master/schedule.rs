@@ -26,8 +26,9 @@ const LISTINGS_MAX: usize = 64;
 pub(super) struct Scheduler {
     /// A round is being read or committed.
     pub busy: bool,
-    /// Cancellations that are not committed yet. No round runs meanwhile, lest it revive what they drop.
-    pub cancellations: usize,
+    /// Commands that wait for a commit. No round runs meanwhile: it could revive what they cancel, or miss what
+    /// was scheduled just before them.
+    pub commands: usize,
     listings: VecDeque<Listing>,
     listed_last: bool,
 }
@@ -66,9 +67,9 @@ impl Master {
         let time = |name| head.properties.get(name).and_then(whole_number).map(|time| time.max(0) as u64);
         let (from, to) = time("ACTION_START_TIME").zip(time("ACTION_END_TIME")).unwrap_or((0, u64::MAX));
         let cancel = match (text("AMQ_SCHEDULER_ACTION"), text(Timetable::JOB_ID), &head.reply_to) {
-            (Some("REMOVEALL"), ..) => pb::CancelSchedules { from, to, job: None },
+            (Some("REMOVEALL"), ..) => Some(pb::CancelSchedules { from, to, job: None }),
             (Some("REMOVE"), Some(id), _) => {
-                pb::CancelSchedules { from: 0, to: u64::MAX, job: Some(job_hash(id)) }
+                Some(pb::CancelSchedules { from: 0, to: u64::MAX, job: Some(job_hash(id)) })
             }
             (Some("BROWSE"), ..) if self.scheduler.listings.len() == LISTINGS_MAX => {
                 return Err(Refusal::OverLimit(
@@ -80,23 +81,25 @@ impl Master {
                     .map(Bound::Included);
                 let listing = Listing { reply_to: reply_to.clone(), rest: ends.into() };
                 self.scheduler.listings.extend((from <= to).then_some(listing));
-                return Ok(());
+                None
             }
             _ => {
                 let text = "AMQ_SCHEDULER_ACTION must be BROWSE with a JMSReplyTo, REMOVE with a scheduledJobId, or REMOVEALL";
                 return Err(Refusal::InvalidMessage(text.to_owned()));
             }
         };
-        self.journal.write(Kind::CancelSchedules(cancel));
-        self.scheduler.cancellations += 1;
-        self.urgently(Waiter::SchedulesCancelled);
+        if let Some(cancel) = cancel {
+            self.journal.write(Kind::CancelSchedules(cancel));
+        }
+        self.scheduler.commands += 1;
+        self.urgently(Waiter::SchedulerCommanded);
         Ok(())
     }
 
     pub(super) fn next_schedule(&self) -> Option<Timestamp> {
-        let Scheduler { busy, cancellations, listings, .. } = &self.scheduler;
+        let Scheduler { busy, commands, listings, .. } = &self.scheduler;
         let due = self.durable.schedules().first_key_value().map(|(&(due, _), _)| due);
-        (if listings.is_empty() { due } else { Some(self.now) }).filter(|_| !busy && *cancellations == 0)
+        (if listings.is_empty() { due } else { Some(self.now) }).filter(|_| !busy && *commands == 0)
     }
 
     pub(super) fn run_scheduler(&mut self) {
@@ -129,7 +132,7 @@ impl Master {
         keys: &[ScheduleKey],
         heads: Vec<(ScheduleKey, Head)>,
     ) {
-        let undisturbed = self.scheduler.cancellations == 0;
+        let undisturbed = self.scheduler.commands == 0;
         for (key, head) in heads.into_iter().filter(|_| undisturbed) {
             let Some(&schedule) = self.durable.schedules().get(&key) else { continue };
             match &purpose {

@@ -1,0 +1,11 @@
+//! The messaging rules, played out on a master and a standby with a log in memory and a clock that tests move.
+
+mod consuming;
+mod dead_letters;
+mod failover;
+mod limits;
+mod random;
+mod rig;
+mod routing;
+mod schedules;
+mod transactions;

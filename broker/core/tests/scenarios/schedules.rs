@@ -1,0 +1,64 @@
+//! Scheduled delivery.
+
+use ferrymq_core::command::*;
+use ferrymq_core::message::{Message, Value};
+
+use crate::rig::*;
+
+fn repeating(text: &str, period: i64, repeat: i32) -> Message {
+    let message = tagged(queue("q"), text, "AMQ_SCHEDULED_PERIOD", Value::Long(period));
+    with(message, |head| head.properties.set("AMQ_SCHEDULED_REPEAT", Value::Int(repeat)))
+}
+
+fn command(action: &str) -> Message {
+    let message =
+        tagged(topic("ActiveMQ.Scheduler.Management"), action, "AMQ_SCHEDULER_ACTION", action.into());
+    with(message, |head| head.reply_to = Some(queue("listed")))
+}
+
+#[test]
+fn each_turn_fires_once_and_never_early_whenever_the_master_dies() {
+    for turn_is_committed in [false, true] {
+        let mut rig = Rig::new();
+        rig.send_all([repeating("tick", 1000, 1)]);
+        rig.wait(999);
+        assert_eq!(rig.drain("q"), []);
+        rig.stalled = !turn_is_committed;
+        rig.wait(1);
+        rig.fail_over();
+        let first = rig.drain("q");
+        rig.wait(60_000);
+        let second = rig.drain("q");
+        assert_eq!((first.len(), second.len(), rig.stored_bodies()), (1, 1, 0));
+        assert_ne!(first[0].message.head.id, second[0].message.head.id);
+    }
+}
+
+#[test]
+fn a_dead_repeat_keeps_its_own_id() {
+    let mut rig = Rig::new();
+    let consumer = rig.consume(from(queue("q")));
+    rig.send_all([repeating("tick", 10, 1)]);
+    rig.wait(10);
+    let got = rig.received(consumer).remove(0);
+    rig.settle(consumer, &got, Outcome::Rejected(Rejection::default()));
+    rig.fail_over();
+    let dead = rig.drain("ActiveMQ.DLQ").remove(0).message.head;
+    assert_eq!((dead.id, dead.properties.get("AMQ_SCHEDULED_PERIOD")), (got.message.head.id, None));
+}
+
+#[test]
+fn schedules_can_be_listed_and_cancelled() {
+    let mut rig = Rig::new();
+    rig.send_all([repeating("a", 1000, -1), repeating("b", 1000, -1), command("BROWSE")]);
+    rig.wait(10);
+    let listed = rig.drain("listed");
+    assert_eq!(texts(&listed), ["a", "b"]);
+    let job = listed[0].message.head.properties.get("scheduledJobId").unwrap().clone();
+    rig.send_all([with(command("REMOVE"), |head| head.properties.set("scheduledJobId", job))]);
+    rig.wait(1000);
+    rig.send_all([command("REMOVEALL")]);
+    rig.wait(5000);
+    assert_eq!(texts(&rig.drain("q")), ["b"]);
+    assert_eq!(rig.stored_bodies(), 0);
+}
