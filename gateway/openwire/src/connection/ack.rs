@@ -53,3 +53,24 @@ pub(super) fn seen(removal: &RemoveInfo) -> Seen {
         Err(_) => Seen::Unknown,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::codec::Exception;
+
+    #[test]
+    fn a_poison_cause_gives_the_count_and_marks_repeats() {
+        for (text, deliveries, repeat) in [
+            ("Delivery[7] exceeds redelivery policy limit:RedeliveryPolicy {}", Some(7), false),
+            ("Delivery[many] exceeds", None, false),
+            ("Suppressing duplicate delivery on connection, consumer ID:a:1:1", None, true),
+            ("Duplicate delivery to ActiveMQSession {}", None, true),
+            ("Delivery[1] exceeds, cause:Suppressing duplicate delivery", Some(1), false),
+        ] {
+            let poison_cause = Some(Exception { class: Some("Cause".into()), message: Some(text.into()) });
+            let expected = Rejection { cause: format!("Cause: {text}"), deliveries, repeat };
+            assert_eq!(rejection(&MessageAck { poison_cause, ..MessageAck::default() }), expected);
+        }
+    }
+}

@@ -29,13 +29,19 @@ const WINDOW_BYTES_PER_MESSAGE: usize = 1024;
 pub(super) enum Step {
     Tell(Option<RequestId>, Command),
     /// Answer without the core.
-    Answer(wire::Command),
+    Answer(Box<wire::Command>),
     /// Read no further until it is known whether the login was accepted: a replay does not wait for that.
     AwaitLogin(oneshot::Receiver<bool>),
     /// The client has said goodbye.
     End,
     /// The peer is a Classic broker of this name.
     RefuseBridge(String),
+}
+
+impl Step {
+    fn answer(command: impl Into<wire::Command>) -> Self {
+        Self::Answer(Box::new(command.into()))
+    }
 }
 
 pub(super) fn translate(state: &mut State, command: wire::Command, steps: &mut Vec<Step>) {
@@ -76,8 +82,7 @@ impl Inbound<'_> {
             }
             // A keep-alive is answered by another, not by a response.
             Wire::KeepAliveInfo(_) => {
-                self.steps
-                    .extend(self.command_id.map(|_| Step::Answer(wire::KeepAliveInfo::default().into())));
+                self.steps.extend(self.command_id.map(|_| Step::answer(wire::KeepAliveInfo::default())));
             }
             Wire::ShutdownInfo(_) => {
                 self.forward(None);
@@ -111,7 +116,7 @@ impl Inbound<'_> {
     }
 
     fn answer(&mut self, result: Result<Reply, Refusal>) {
-        self.steps.extend(self.state.response(self.command_id, result, false).map(Step::Answer));
+        self.steps.extend(self.state.response(self.command_id, result, false).map(Step::answer));
     }
 
     /// With no command, there is nothing to do and the client is told that it is done.
@@ -171,7 +176,7 @@ impl Inbound<'_> {
                 self.answer(Err(Refusal::InvalidMessage(reason)));
             }
         }
-        self.steps.extend(credit.map(|credit| Step::Answer(credit.into())));
+        self.steps.extend(credit.map(Step::answer));
     }
 
     /// What the message takes from its producer's window, if it does.

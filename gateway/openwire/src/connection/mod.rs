@@ -151,7 +151,7 @@ pub async fn serve<S: AsyncRead + AsyncWrite>(
 struct Reading<'a, R> {
     reader: FrameReader<R>,
     commands: Commands,
-    answer: mpsc::Sender<Command>,
+    answer: mpsc::Sender<Box<Command>>,
     state: &'a Mutex<State>,
     steps: Vec<Step>,
 }
@@ -203,7 +203,7 @@ impl<R: AsyncRead + Unpin> Reading<'_, R> {
 struct Writing<'a, W> {
     writer: FrameWriter<W>,
     events: Events,
-    answers: mpsc::Receiver<Command>,
+    answers: mpsc::Receiver<Box<Command>>,
     state: &'a Mutex<State>,
 }
 
@@ -220,7 +220,7 @@ impl<W: AsyncWrite + Unpin> Writing<'_, W> {
             let mut event = None;
             let command = tokio::select! {
                 biased;
-                answer = self.answers.recv() => answer,
+                answer = self.answers.recv() => answer.map(|answer| *answer),
                 next = self.events.next() => {
                     event = next;
                     None

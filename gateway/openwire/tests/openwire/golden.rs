@@ -97,7 +97,11 @@ fn expected() -> Vec<Command> {
         Box::new(with!(Message {
             kind: BodyKind::Blob,
             data_structure: Box::new(Command::from(producer_info)),
-            blob: with!(Blob { url: text("file:blob"), deleted_by_broker: true }),
+            blob: Blob {
+                url: Some(text("file:blob")),
+                mime_type: Some(text("application/octet-stream")),
+                deleted_by_broker: true
+            },
         }))
         .into(),
         with!(MessageDispatch {
@@ -118,7 +122,12 @@ fn expected() -> Vec<Command> {
         .into(),
         with!(MessagePull { consumer: consumer(), destination: queue(), timeout: -1 }).into(),
         with!(ConsumerControl { consumer: consumer(), prefetch: 10 }).into(),
-        with!(ConnectionControl { fault_tolerant: true }).into(),
+        with!(ConnectionControl {
+            fault_tolerant: true,
+            connected_brokers: text(""),
+            reconnect_to: text("")
+        })
+        .into(),
         with!(DestinationInfo { destination: queue(), operation: DestinationOperation::Remove }).into(),
         with!(RemoveSubscriptionInfo { subscription: text("durable") }).into(),
         with!(RemoveInfo {
