@@ -4,18 +4,19 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_proto::peer::Empty;
+use ferrymq_proto::peer as wire;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use openraft::async_runtime::watch::WatchReceiver;
 use openraft::errors::Fatal;
 use openraft::raft::TransferLeaderRequest;
 use tokio::time::{Instant, sleep, timeout};
+use tonic::Code;
 use tracing::{info, warn};
 
 use super::Shared;
 use super::progress::Progress;
-use super::types::{Types, Vote};
+use super::types::{LeaderId, Types, Vote};
 use crate::peer::{self, Purpose};
 
 /// Time for the other standbys to notice the death too; until they do, they refuse to vote.
@@ -25,7 +26,7 @@ const CAMPAIGN_STAGGER: Duration = Duration::from_millis(12);
 /// What an election that is under way is given before it is called again. It doubles each time.
 const ELECTION_PATIENCE: Duration = Duration::from_millis(100);
 
-/// Watches each leader in turn, and campaigns as soon as its port refuses connections.
+/// Watches each leader in turn, and campaigns as soon as its process is known to have gone.
 pub(super) async fn watch_leaders(shared: Arc<Shared>) {
     let mut server = shared.raft.server_metrics();
     loop {
@@ -37,8 +38,8 @@ pub(super) async fn watch_leaders(shared: Arc<Shared>) {
         };
         if let Some(name) = name {
             tokio::select! {
-                () = death_of(&shared, &name, vote.leader_id.node_id) => {
-                    info!("node {name:?}, the leader, has gone: its port refuses connections");
+                sign = death_of(&shared, &name, vote.leader_id) => {
+                    info!("node {name:?}, the leader, has gone: {sign}");
                     shared.view.lose(vote.leader_id, "its process has gone");
                     if campaign(&shared, vote).await.is_err() {
                         return;
@@ -64,11 +65,12 @@ async fn vote_changed(shared: &Shared, from: Vote) -> Option<()> {
     Some(())
 }
 
-async fn death_of(shared: &Shared, name: &str, id: u64) {
-    let mut link = shared.link(name, Some(id));
+/// Returns what shows that the leader's process has gone.
+async fn death_of(shared: &Shared, name: &str, LeaderId { term, node_id }: LeaderId) -> &'static str {
+    let mut link = shared.link(name, Some(node_id));
     let mut pause = Duration::from_millis(1);
     loop {
-        let request = link.request(Empty {});
+        let request = link.request(wire::Leader { term, node_id });
         let broken = match link.client().attend(request).await {
             Ok(stream) => {
                 pause = Duration::from_millis(1);
@@ -77,7 +79,11 @@ async fn death_of(shared: &Shared, name: &str, id: u64) {
             Err(status) => Some(status),
         };
         if let Some(status) = broken {
+            let code = status.code();
             link.failed(status);
+            if matches!(code, Code::NotFound | Code::FailedPrecondition) {
+                return "the process at its address does not lead";
+            }
         }
         // A broken connection proves little, but a refused one means that nothing listens there. A dying process
         // may close its listener last, so the first retries are quick.
@@ -85,7 +91,7 @@ async fn death_of(shared: &Shared, name: &str, id: u64) {
             && let Err(error) = peer::dial(address, Purpose::Calls).await
             && error.kind() == ErrorKind::ConnectionRefused
         {
-            return;
+            return "its port refuses connections";
         }
         sleep(pause).await;
         pause = (pause * 2).min(shared.timeouts.election);

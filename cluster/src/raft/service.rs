@@ -234,8 +234,13 @@ impl Peer for Service {
         Ok(Response::new(stream::once(installed).boxed()))
     }
 
-    async fn attend(&self, request: Request<wire::Empty>) -> Reply<Self::AttendStream> {
-        self.admit(request).await?;
+    async fn attend(&self, request: Request<wire::Leader>) -> Reply<Self::AttendStream> {
+        let (_, leader) = self.admit(request).await?;
+        let vote = codec::read_leader_vote(Some(leader))?;
+        let leads = self.shared.raft.with_raft_state(move |state| *state.vote_ref() == vote).await;
+        if !leads.map_err(unavailable)? {
+            return Err(Status::not_found("the node no longer leads in that term"));
+        }
         Ok(Response::new(stream::pending().boxed()))
     }
 }

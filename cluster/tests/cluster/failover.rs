@@ -23,6 +23,20 @@ fn a_dead_master_is_replaced_without_waiting_for_a_timeout() {
 }
 
 #[test]
+fn a_master_that_restarts_before_its_death_is_noticed_is_replaced_without_a_timeout_too() {
+    for stop in [Node::kill, Node::wipe] {
+        let cluster = Cluster::raft(3, without_timers());
+        cluster.send(8);
+        let [master, second, third] = cluster.roles();
+        [second, third].into_iter().for_each(Node::freeze);
+        stop(master);
+        master.start();
+        [second, third].into_iter().for_each(Node::thaw);
+        cluster.assert_nothing_lost();
+    }
+}
+
+#[test]
 fn a_frozen_master_is_replaced_and_confirms_nothing_when_it_wakes() {
     let cluster = Cluster::raft(3, Timeouts::default());
     cluster.send(8);
