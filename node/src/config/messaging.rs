@@ -1,5 +1,6 @@
 //! `[[policy]]`, `[[virtual_topic]]` and `[[composite]]`: what the core does with messages.
 
+use std::num::NonZeroU16;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -17,7 +18,7 @@ pub(super) fn policy(mut table: Table) -> Result<PolicyRule> {
     let pattern = Subject::read(&mut table, pattern)?;
     let size = |value: &Value| value.size(1..=u64::MAX);
     let mut rule = PolicyRule {
-        max_deliveries: table.read("max_deliveries", Value::count)?,
+        max_deliveries: table.read("max_deliveries", deliveries)?,
         redelivery_delay: table.read("redelivery_delay", |value| value.duration(DELAYS))?,
         redelivery_backoff: table.read("redelivery_backoff", factor)?,
         max_redelivery_delay: table.read("max_redelivery_delay", |value| value.duration(DELAYS))?,
@@ -71,6 +72,11 @@ fn dead_letter(mut table: Table, rule: &mut PolicyRule) -> Result<()> {
 fn discard(value: &Value) -> Result<DeadLetterTarget> {
     let remedy = || value.problem("to keep dead letters, name their queue or prefix instead");
     value.boolean()?.then_some(DeadLetterTarget::Discard).ok_or_else(remedy)
+}
+
+/// The core counts failed deliveries no further.
+fn deliveries(value: &Value) -> Result<u32> {
+    value.parse("a whole number from 1 to 65535", |text| Some(text.parse::<NonZeroU16>().ok()?.get().into()))
 }
 
 fn factor(value: &Value) -> Result<f64> {

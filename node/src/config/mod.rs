@@ -63,14 +63,18 @@ impl Config {
     }
 
     fn parse(text: &str, file: &Path, environment: Environment) -> Result<Self, Error> {
-        let invalid = |problem: Problem| Error::Invalid {
+        let lines_before = |offset| text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+        let invalid = |Problem { offset, text }| Error::Invalid {
             file: file.into(),
-            line: 1 + text.bytes().take(problem.offset).filter(|byte| *byte == b'\n').count(),
-            text: problem.text,
+            line: 1 + lines_before(offset),
+            text,
         };
         let document = DeTable::parse(text).map_err(|error| {
             let offset = error.span().unwrap_or_default().start;
-            invalid(Problem { offset, text: format!("not valid TOML: {}", error.message()) })
+            // Quoting shows what an editor hides, such as a no-break space.
+            let line = text.lines().nth(lines_before(offset)).unwrap_or_default();
+            let start: String = line.chars().take(60).collect();
+            invalid(Problem { offset, text: format!("not valid TOML: {}, in {start:?}", error.message()) })
         })?;
         let base = file.parent().unwrap_or(Path::new(""));
         Self::read(Table::root(document.get_ref(), environment), base).map_err(invalid)

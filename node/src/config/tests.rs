@@ -77,6 +77,11 @@ fn a_file_saved_on_windows_reads_the_same() {
 }
 
 #[test]
+fn a_character_that_cannot_be_seen_is_shown() {
+    assert_refused("name\u{a0}= 'x'", "not valid TOML", r"name\u{a0}");
+}
+
+#[test]
 fn listeners_take_a_port_an_address_or_false() {
     let config = valid("[listen]\naddress = '::1'\nopenwire = 1\nhttp = 'LOCALHOST:2'\namqp = false");
     assert_eq!(addresses(&config), ["[::1]:1", "localhost:2"]);
@@ -288,6 +293,7 @@ fn a_policy_that_would_not_do_what_it_says_is_refused() {
     assert_refused(&policy("queue = 'a,b'"), "policy.queue", "without commas");
     assert_refused(&policy("queue = 'topic://a'"), "policy.queue", "queue://NAME");
     assert_refused(&policy("redelivery_backoff = nan"), "policy.redelivery_backoff", "from 1");
+    assert_refused(&policy("max_deliveries = 70000"), "policy.max_deliveries", "to 65535");
     assert_refused(&policy("when_full = 'drop'"), "policy.when_full", "\"drop-oldest\"");
     assert_refused(&policy("dead_letter = { queue = 'a', prefix = 'b.' }"), "policy.dead_letter", "only one");
     assert_refused(&policy("dead_letter.queue = 'DLQ.>'"), "policy.dead_letter.queue", "without wildcards");

@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::process::Command;
 
-use ferrymq_tests::{Cluster, Node, PATIENCE, Process, ferrymq, wait_until};
+use ferrymq_tests::{Cluster, Node, PATIENCE, Process, Signal, ferrymq, wait_until};
 
 use crate::assert_mentions;
 use crate::client::{assert_holds, send};
@@ -124,4 +124,21 @@ fn with_standby_refuse_only_the_master_has_its_port_open() {
     old.thaw();
     wait_until("the old master to close its port", || refuses(old));
     assert_holds(&cluster, "q", 0..6);
+}
+
+#[test]
+fn a_master_closes_its_clients_and_its_port_before_it_hands_over() {
+    // Frozen standbys and a long timeout keep the handover from ending.
+    let cluster = Cluster::builder().raft(3).ha("election_timeout = '1m'").start();
+    let (master, standbys) = (cluster.master(), cluster.standbys());
+    let mut client = connect(master);
+    assert!(is_greeted(&mut client));
+    standbys.iter().for_each(|standby| standby.freeze());
+    master.signal(Signal::TERM);
+
+    until_closed(client);
+    assert!(refuses(master));
+    assert_eq!(["/healthz", "/readyz"].map(|path| master.get(path).0), [200, 503]);
+    standbys.iter().for_each(|standby| standby.thaw());
+    assert_eq!(master.wait().code(), Some(0));
 }
