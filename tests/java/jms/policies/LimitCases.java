@@ -56,11 +56,21 @@ public class LimitCases extends Fixture {
     }
 
     public void prefetchIsCapped() throws Exception {
-        Queue capped = queue("capped");
-        fill(capped, numbers(0, 20));
-        MessageConsumer consumer = session(CLIENT).createConsumer(capped);
+        fill(queue("capped"), numbers(0, 20));
+        MessageConsumer consumer = consumer(queue("capped"));
         expectBuffered(consumer, 3);
         expectOnly(consumer, numbers(0, 20));
+    }
+
+    /** The client reports what the application holds only at half the prefetch that it asked for. */
+    public void cappedConsumerCanTakeALargerBatch() throws Exception {
+        fill(queue("capped"), numbers(0, 20));
+        Session session = session(TX);
+        MessageConsumer consumer = session.createConsumer(queue("capped"));
+        expectOnly(consumer, numbers(0, 20));
+        session.commit();
+        send(queue("capped"), "later");
+        expect(consumer, "later");
     }
 
     public void slowSubscriberLosesItsOldestAndHoldsUpNobody() throws Exception {
