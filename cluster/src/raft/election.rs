@@ -11,6 +11,7 @@ use openraft::async_runtime::watch::WatchReceiver;
 use openraft::errors::Fatal;
 use openraft::raft::TransferLeaderRequest;
 use tokio::time::{Instant, sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 use tonic::Code;
 use tracing::{info, warn};
 
@@ -23,12 +24,13 @@ use crate::peer::{self, Purpose};
 const FIRST_CAMPAIGN: Duration = Duration::from_millis(2);
 /// Between one standby's campaign and the next one's, so that they seldom compete.
 const CAMPAIGN_STAGGER: Duration = Duration::from_millis(12);
-/// What an election that is under way is given before it is called again. It doubles each time.
+/// What an election that is under way is given before it is called again, on top of the time it has taken so far.
 const ELECTION_PATIENCE: Duration = Duration::from_millis(100);
 
 /// Watches each leader in turn, and campaigns as soon as its process is known to have gone.
 pub(super) async fn watch_leaders(shared: Arc<Shared>) {
     let mut server = shared.raft.server_metrics();
+    let mut _campaign = None;
     loop {
         let (vote, name) = {
             let server = server.borrow_watched();
@@ -41,9 +43,7 @@ pub(super) async fn watch_leaders(shared: Arc<Shared>) {
                 sign = death_of(&shared, &name, vote.leader_id) => {
                     info!("node {name:?}, the leader, has gone: {sign}");
                     shared.view.lose(vote.leader_id, "its process has gone");
-                    if campaign(&shared, vote).await.is_err() {
-                        return;
-                    }
+                    _campaign = Some(AbortOnDropHandle::new(tokio::spawn(campaign(shared.clone(), vote))));
                 }
                 _ = vote_changed(&shared, vote) => {}
             }
@@ -98,9 +98,12 @@ async fn death_of(shared: &Shared, name: &str, LeaderId { term, node_id }: Leade
     }
 }
 
-/// Calls pre-votes until there is a new leader or the timers have had time to take over. A false alarm deposes
+/// Calls pre-votes while there is no new leader, until the timers have had time to take over. A false alarm deposes
 /// nobody, since the nodes that still hear the leader refuse.
-async fn campaign(shared: &Shared, dead: Vote) -> Result<(), Fatal<Types>> {
+///
+/// A win does not end the campaign. A rival that called its election just before can still depose the winner, and
+/// then cannot win itself, since it lacks the winner's first entry.
+async fn campaign(shared: Arc<Shared>, dead: Vote) -> Result<(), Fatal<Types>> {
     let (raft, me, dead_id) = (&shared.raft, shared.gate.node_id, dead.leader_id.node_id);
     // A transfer from the dead leader to itself does one thing here: it ends this node's lease, so that it may vote.
     raft.handle_transfer_leader(TransferLeaderRequest::new(dead, dead_id, None)).await?.ok();
@@ -108,7 +111,7 @@ async fn campaign(shared: &Shared, dead: Vote) -> Result<(), Fatal<Types>> {
     let rivals: Vec<u64> = raft.voter_ids().filter(|&id| id != dead_id).collect();
     let Some(rank) = rivals.iter().position(|&id| id == me) else { return Ok(()) };
     let deadline = Instant::now() + shared.timeouts.election * 2;
-    let (mut seen, mut patience) = (dead, ELECTION_PATIENCE);
+    let (mut seen, mut leaderless_since) = (dead, Instant::now());
     sleep(FIRST_CAMPAIGN + CAMPAIGN_STAGGER * rank as u32).await;
     while Instant::now() < deadline && !shared.retiring.is_cancelled() {
         let vote = raft.with_raft_state(|state| *state.vote_ref()).await?;
@@ -116,11 +119,11 @@ async fn campaign(shared: &Shared, dead: Vote) -> Result<(), Fatal<Types>> {
             raft.trigger().elect(true).await?;
             sleep(CAMPAIGN_STAGGER * rivals.len() as u32).await;
         } else if vote.committed {
-            break;
+            sleep(shared.timeouts.heartbeat).await;
+            leaderless_since = Instant::now();
         } else {
             seen = vote;
-            timeout(patience, shared.view.master_known()).await.ok();
-            patience *= 2;
+            sleep(ELECTION_PATIENCE + leaderless_since.elapsed()).await;
         }
     }
     Ok(())
