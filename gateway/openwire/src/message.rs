@@ -65,7 +65,7 @@ pub(crate) fn from_wire(message: Message) -> Result<model::Message, CodecError> 
         body_kind: message.kind,
         body_encoding: if message.compressed { BodyEncoding::JavaDeflated } else { BodyEncoding::Java },
         extras: (remainder != Remainder::default()).then(|| Extras::OpenWire(encode_alone(&remainder))),
-        notice: None,
+        ..Head::default()
     };
     Ok(model::Message { head, body: message.content.unwrap_or_default() })
 }

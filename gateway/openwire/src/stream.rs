@@ -7,12 +7,19 @@ use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 
-use crate::codec::{Agreement, CodecError, Command, Decoder, Encoder, KeepAliveInfo, Offer, Output};
+use crate::codec::field::Object;
+use crate::codec::{
+    Agreement, CodecError, Command, Decoder, Encoder, KeepAliveInfo, Message, MessageStart, Offer, Output,
+    SIZE_BYTES,
+};
 
 const QUIET_READ_BYTES: usize = 4 * 1024;
 const BUSY_READ_BYTES: usize = 64 * 1024;
 /// How much to gather for one write.
 const WRITE_BYTES: usize = 128 * 1024;
+
+/// Holds any [`MessageStart`].
+const MESSAGE_START_BYTES: usize = 512 * 1024;
 
 /// Why no more frames can be read.
 #[derive(Debug, thiserror::Error)]
@@ -109,24 +116,60 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
             if let Some(command) = self.decoder.decode(&mut self.buffer)? {
                 return Ok(Some(command));
             }
-            let before = self.buffer.len();
-            // A large frame has its room already, and growing the buffer would copy it.
-            if before < BUSY_READ_BYTES {
-                self.buffer.reserve(if self.is_busy { BUSY_READ_BYTES } else { QUIET_READ_BYTES });
-            }
-            let read = read_more(&mut self.read, &mut self.buffer);
-            let is_open = match self.watch {
-                None => read.await?,
-                Some(Watch { from, patience }) => {
-                    let read = tokio::time::timeout_at(from.max(Instant::now()) + patience, read);
-                    read.await.map_err(|_| StreamError::Silent(patience))??
-                }
-            };
-            if !is_open {
+            if !self.fill().await? {
                 return Ok(None);
             }
-            self.is_busy = self.buffer.len() - before >= QUIET_READ_BYTES;
         }
+    }
+
+    /// Passes over the frame of `size` bytes that [`Self::next`] found too large, keeping only its beginning.
+    /// `None`, with nothing skipped, if it is not a message.
+    pub async fn skip_message(&mut self, size: usize) -> Result<Option<MessageStart>, StreamError> {
+        self.fill_to(SIZE_BYTES + 1).await?;
+        if !Message::has_code(self.buffer[SIZE_BYTES]) {
+            return Ok(None);
+        }
+        self.buffer.advance(SIZE_BYTES);
+        let kept = size.min(MESSAGE_START_BYTES);
+        self.fill_to(kept).await?;
+        let start = self.decoder.decode_start(&self.buffer.split_to(kept).freeze())?;
+        let mut left = size - kept;
+        while left > 0 {
+            self.fill_to(1).await?;
+            let step = left.min(self.buffer.len());
+            self.buffer.advance(step);
+            left -= step;
+        }
+        Ok(Some(start))
+    }
+
+    async fn fill_to(&mut self, length: usize) -> Result<(), StreamError> {
+        self.buffer.reserve(length.saturating_sub(self.buffer.len()));
+        while self.buffer.len() < length {
+            if !self.fill().await? {
+                return Err(StreamError::CutShort);
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads once. False if the peer has hung up with nothing left in the buffer.
+    async fn fill(&mut self) -> Result<bool, StreamError> {
+        let before = self.buffer.len();
+        // A large frame has its room already, and growing the buffer would copy it.
+        if before < BUSY_READ_BYTES {
+            self.buffer.reserve(if self.is_busy { BUSY_READ_BYTES } else { QUIET_READ_BYTES });
+        }
+        let read = read_more(&mut self.read, &mut self.buffer);
+        let is_open = match self.watch {
+            None => read.await?,
+            Some(Watch { from, patience }) => {
+                let read = tokio::time::timeout_at(from.max(Instant::now()) + patience, read);
+                read.await.map_err(|_| StreamError::Silent(patience))??
+            }
+        };
+        self.is_busy = self.buffer.len() - before >= QUIET_READ_BYTES;
+        Ok(is_open)
     }
 }
 

@@ -37,6 +37,7 @@ pub enum ClientError {
     /// The connection lives on.
     #[error("the broker refused: {message} ({class})")]
     Refused { class: String, message: String },
+    /// From a broker that names its largest frame, as Classic does.
     #[error("a message of {size} bytes is over the broker's frame limit of {limit}")]
     TooLarge { size: usize, limit: usize },
     /// What was not answered may or may not have been carried out.

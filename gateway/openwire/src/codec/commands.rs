@@ -238,6 +238,18 @@ structures! {
         blob: Blob as absent,
     }
 
+    /// The first fields of a [`Message`]: enough to refuse one that is too large to keep, and all that clients put
+    /// in the marshal cache.
+    pub struct MessageStart {
+        header: Header,
+        producer: Option<ProducerId> as cached,
+        destination: Option<Destination> as cached,
+        transaction: Option<TransactionId> as cached,
+        original_destination: Option<Destination> as cached,
+        id: Option<MessageId> as nested,
+        original_transaction: Option<TransactionId> as cached,
+    }
+
     pub struct Blob {
         url: Option<String>,
         mime_type: Option<String>,

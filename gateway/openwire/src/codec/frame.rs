@@ -3,10 +3,10 @@
 use bytes::{Buf, Bytes, BytesMut};
 
 use super::cache::{ReadCache, WriteCache};
-use super::field::{Object, Reader, Writer};
-use super::{CodecError, Command, Output};
+use super::field::{Field, Object, Reader, Writer};
+use super::{CodecError, Command, MessageStart, Output};
 
-const SIZE_BYTES: usize = 4;
+pub(crate) const SIZE_BYTES: usize = 4;
 /// A frame over this size takes the buffer with it, so that one large message does not enlarge it for good.
 const LARGE_FRAME_BYTES: usize = 256 * 1024;
 
@@ -57,12 +57,22 @@ impl Decoder {
         self.read(&frame).map(Some)
     }
 
-    fn read<T: Object>(&mut self, frame: &Bytes) -> Result<T, CodecError> {
+    /// Reads the beginning of a message's frame, from its type on, so that the rest can be skipped.
+    pub(crate) fn decode_start(&mut self, start: &Bytes) -> Result<MessageStart, CodecError> {
+        MessageStart::read(&mut self.open(start)?.1)
+    }
+
+    fn open<'a>(&'a mut self, frame: &'a Bytes) -> Result<(u8, Reader<'a>), CodecError> {
         let mut reader = Reader::new(frame, self.cache.as_mut());
         let code = reader.byte()?;
         if self.tight {
             reader.tighten()?;
         }
+        Ok((code, reader))
+    }
+
+    fn read<T: Object>(&mut self, frame: &Bytes) -> Result<T, CodecError> {
+        let (code, mut reader) = self.open(frame)?;
         let object = T::read_as(code, &mut reader)?;
         reader.finish()?;
         Ok(object)

@@ -29,7 +29,7 @@ pub use commands::*;
 pub use field::Exception;
 pub(crate) use field::structures;
 pub use frame::{Decoder, Encoder, Format};
-pub(crate) use frame::{decode_alone, encode_alone};
+pub(crate) use frame::{SIZE_BYTES, decode_alone, encode_alone};
 pub use ids::*;
 pub use negotiation::{Agreement, Offer};
 pub use output::Output;

@@ -23,7 +23,7 @@ impl JmsPackage {
     pub fn exception(self, refusal: &Refusal) -> Exception {
         let class = match refusal {
             Refusal::ClientIdInUse { .. } => "InvalidClientIDException",
-            Refusal::InvalidDestination(_) => "InvalidDestinationException",
+            Refusal::InvalidDestination(_) | Refusal::Unroutable(_) => "InvalidDestinationException",
             Refusal::InvalidSelector(_) => "InvalidSelectorException",
             Refusal::InvalidMessage(_) => "MessageFormatException",
             Refusal::Full { .. } | Refusal::OverLimit(_) => "ResourceAllocationException",

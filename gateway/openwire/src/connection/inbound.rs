@@ -50,6 +50,22 @@ pub(super) fn translate(state: &mut State, command: wire::Command, steps: &mut V
     Inbound { state, command_id, steps }.translate(command);
 }
 
+/// For a message of `size` bytes that was skipped.
+pub(super) fn refuse_oversized(
+    state: &mut State,
+    start: wire::MessageStart,
+    size: usize,
+    limit: usize,
+    steps: &mut Vec<Step>,
+) {
+    let command_id = start.header.response_required.then_some(start.header.command_id);
+    let mut inbound = Inbound { state, command_id, steps };
+    let credit = inbound.credit(start.producer.as_ref(), size);
+    let refusal = Refusal::OverLimit(format!("the message has {size} bytes; the broker's limit is {limit}"));
+    inbound.refuse_send(start.transaction.map(transaction_id), refusal);
+    steps.extend(credit.map(Step::answer));
+}
+
 struct Inbound<'a> {
     state: &'a mut State,
     /// Set if the client waits for a response, which exactly one of `ask` and `answer` must then arrange.
@@ -157,7 +173,8 @@ impl Inbound<'_> {
     fn send(&mut self, mut message: wire::Message) {
         let lane = LaneId(message.producer.as_ref().map_or(0, |producer| producer.session as u64));
         let transaction = message.transaction.take().map(transaction_id);
-        let credit = self.credit(&message);
+        let bytes = message.content.iter().chain(&message.properties).map(Bytes::len).sum();
+        let credit = self.credit(message.producer.as_ref(), bytes);
         match message::from_wire(message) {
             Ok(message) => {
                 let is_transacted = transaction.is_some();
@@ -170,20 +187,23 @@ impl Inbound<'_> {
             }
             Err(error) => {
                 let reason = format!("the properties of a message cannot be read: {error}");
-                if self.command_id.is_none() {
-                    self.doom(transaction, reason.clone());
-                }
-                self.answer(Err(Refusal::InvalidMessage(reason)));
+                self.refuse_send(transaction, Refusal::InvalidMessage(reason));
             }
         }
         self.steps.extend(credit.map(Step::answer));
     }
 
-    /// What the message takes from its producer's window, if it does.
-    fn credit(&self, message: &wire::Message) -> Option<wire::ProducerAck> {
-        let id = message.producer.as_ref().filter(|_| self.command_id.is_none())?;
+    fn refuse_send(&mut self, transaction: Option<TransactionId>, refusal: Refusal) {
+        if self.command_id.is_none() {
+            self.doom(transaction, refusal.to_string());
+        }
+        self.answer(Err(refusal));
+    }
+
+    /// What a message with `bytes` of body and properties takes from its producer's window, if it does.
+    fn credit(&self, producer: Option<&wire::ProducerId>, bytes: usize) -> Option<wire::ProducerAck> {
+        let id = producer.filter(|_| self.command_id.is_none())?;
         let (_, producer) = self.state.producers.find((id.session, id.value))?;
-        let bytes: usize = message.content.iter().chain(&message.properties).map(Bytes::len).sum();
         let size = (WINDOW_BYTES_PER_MESSAGE + bytes).try_into().unwrap_or(i32::MAX);
         producer.has_window.then(|| wire::ProducerAck { producer: id.clone(), size, ..Default::default() })
     }

@@ -22,10 +22,12 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use self::exception::JmsPackage;
 use self::inbound::Step;
 use self::state::State;
-use crate::codec::{BrokerId, BrokerInfo, Command, Offer};
+use crate::codec::{BrokerId, BrokerInfo, CodecError, Command, Offer};
 use crate::stream::{FrameReader, FrameWriter, Greeted, StreamError, greet};
 
 const FRAME_BYTES_BEFORE_LOGIN: usize = 64 * 1024;
+/// Above any limit that can be configured. A larger frame is taken for garbage, not for a message to refuse.
+const SKIPPED_BYTES_MAX: usize = 3 << 29;
 /// Answers that need no word from the core, waiting to be written.
 const ANSWERS_MAX: usize = 64;
 /// How long the last frames may take to leave.
@@ -57,18 +59,18 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// Well above the limit on a message, so that the core gets to refuse one that is somewhat too large: a failover
-    /// client answers a closed socket by sending it again. Clients hold dispatches to this size too.
+    /// Leaves room for what a frame has beyond the stored message, so that the core decides the close cases.
     fn frame_bytes_max(&self) -> usize {
-        self.message_bytes_max.saturating_add(self.message_bytes_max / 4).saturating_add(1 << 20)
+        self.message_bytes_max.saturating_add(1 << 20)
     }
 
+    /// Names no largest frame. A Java client that refuses a message itself believes that it has sent that message's
+    /// cache entries, and its next message may then name a slot that holds another destination.
     fn offer(&self) -> Offer {
         let usual = Offer::default();
         Offer {
             inactivity: self.keep_alive,
             initial_delay: usual.initial_delay.min(self.keep_alive),
-            frame_bytes_max: self.frame_bytes_max(),
             ..usual
         }
     }
@@ -102,7 +104,8 @@ pub async fn serve<S: AsyncRead + AsyncWrite>(
     broker: &Broker,
     settings: &Settings,
 ) -> Result<(), ConnectionError> {
-    let Link { broker_id, commands, events } = broker.connect().await.ok_or(ConnectionError::NotServing)?;
+    let Link { broker_id, commands, events, .., .. } =
+        broker.connect().await.ok_or(ConnectionError::NotServing)?;
     let login_deadline = Instant::now() + settings.login_timeout;
     let (read, write) = tokio::io::split(stream);
     let ours = settings.offer();
@@ -119,7 +122,7 @@ pub async fn serve<S: AsyncRead + AsyncWrite>(
     let state = &Mutex::new(State::new(peer.to_string(), JmsPackage::of(&theirs)));
     let (answer, answers) = mpsc::channel(ANSWERS_MAX);
     let link_ended = events.ended();
-    let reading = Reading { reader, commands, answer, state, steps: Vec::new() };
+    let reading = Reading { reader, commands, answer, state, steps: Vec::new(), message_bytes_max: None };
     let mut reading = pin!(reading.run(login_deadline, settings));
     let mut writing = Writing { writer, events, answers, state };
     let cut_off = async {
@@ -154,6 +157,8 @@ struct Reading<'a, R> {
     answer: mpsc::Sender<Box<Command>>,
     state: &'a Mutex<State>,
     steps: Vec<Step>,
+    /// `None` until login.
+    message_bytes_max: Option<usize>,
 }
 
 #[derive(PartialEq)]
@@ -167,15 +172,32 @@ impl<R: AsyncRead + Unpin> Reading<'_, R> {
         let login = timeout_at(login_deadline, self.advance()).await;
         let mut milestone = login.map_err(|_| ConnectionError::NoLogin(settings.login_timeout))??;
         self.reader.decoder.set_frame_bytes_max(settings.frame_bytes_max());
+        self.message_bytes_max = Some(settings.message_bytes_max);
         while milestone != Milestone::HungUp {
             milestone = self.advance().await?;
         }
         Ok(())
     }
 
+    /// Turns one frame into steps. False once the client has hung up.
+    async fn read(&mut self) -> Result<bool, StreamError> {
+        match (self.reader.next().await, self.message_bytes_max) {
+            (Ok(None), _) => return Ok(false),
+            (Ok(Some(command)), _) => inbound::translate(&mut self.state.lock(), command, &mut self.steps),
+            // A failover client would answer a closed socket by sending the message again, for ever.
+            (Err(error @ StreamError::Codec(CodecError::FrameTooLarge { size, .. })), Some(limit))
+                if size <= SKIPPED_BYTES_MAX =>
+            {
+                let start = self.reader.skip_message(size).await?.ok_or(error)?;
+                inbound::refuse_oversized(&mut self.state.lock(), start, size, limit, &mut self.steps);
+            }
+            (Err(error), _) => return Err(error),
+        }
+        Ok(true)
+    }
+
     async fn advance(&mut self) -> Result<Milestone, ConnectionError> {
-        while let Some(command) = self.reader.next().await? {
-            inbound::translate(&mut self.state.lock(), command, &mut self.steps);
+        while self.read().await? {
             for step in self.steps.drain(..) {
                 match step {
                     Step::Tell(request, command) => {

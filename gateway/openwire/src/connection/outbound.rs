@@ -38,6 +38,7 @@ impl State {
                     ..Default::default()
                 })
             }),
+            Event::Signal(_) => None,
             Event::Evicted(reason) => return Err(ConnectionError::Evicted(reason)),
         };
         command.into_iter().for_each(push);

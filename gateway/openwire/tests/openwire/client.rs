@@ -74,11 +74,12 @@ async fn a_transaction_sends_and_consumes_only_at_commit() {
 async fn a_message_over_the_limit_is_refused_and_the_connection_lives() {
     let node = Node::with(|settings| settings.limits.message_bytes = 10_000).await;
     let client = node.client().await;
-    let refusal = soon(client.send(text("x".repeat(500_000)), None).await.unwrap()).await.unwrap_err();
-    assert!(
-        matches!(refusal, ClientError::Refused { class, .. } if class == "javax.jms.ResourceAllocationException")
-    );
-    assert!(matches!(client.send(text("x".repeat(2 << 20)), None).await, Err(ClientError::TooLarge { .. })));
+    // The first is skipped, yet fills the cache slot of the destination that the others name.
+    for size in [5 << 20, 500_000] {
+        let refusal =
+            soon(client.send(text("x".repeat(size)), None).await.unwrap()).await.unwrap_err().to_string();
+        assert!(refusal.ends_with("limit is 10000 (javax.jms.ResourceAllocationException)"), "{refusal}");
+    }
     soon(client.send(text("small"), None).await.unwrap()).await.unwrap();
 }
 

@@ -31,6 +31,7 @@ async fn a_bad_frame_ends_only_its_own_connection() {
     for (bytes, cause) in [
         (&[0, 0, 0, 2, 99, 0][..], "type 99 is unknown"),
         (&[0, 0, 0, 3, 10, 0, 0], "ends in the middle of a field"),
+        (&[0x20, 0, 0, 0, 22], "a frame of 536870912 bytes is over the limit"),
         (&[0x7F, 0xFF, 0xFF, 0xFF], "a frame of 2147483647 bytes is over the limit"),
     ] {
         let mut peer = node.peer().await;

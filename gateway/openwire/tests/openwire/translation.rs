@@ -117,8 +117,8 @@ async fn every_one_way_send_gives_its_window_back_even_if_refused() {
 
 #[tokio::test]
 async fn a_one_way_command_that_fails_in_a_transaction_fails_its_commit() {
-    let node = Node::start().await;
-    for fault in ["unreadable properties", "no destination", "closed consumer"] {
+    let node = Node::with(|settings| settings.limits.message_bytes = 10_000).await;
+    for fault in ["unreadable properties", "too large", "no destination", "closed consumer"] {
         let mut peer = node.peer().await;
         peer.tell(transact(&local(), TransactionOperation::Begin)).await;
         let good = Message { transaction: Some(local()), ..*peer.message("undone") };
@@ -128,6 +128,7 @@ async fn a_one_way_command_that_fails_in_a_transaction_fails_its_commit() {
             "unreadable properties" => {
                 Box::new(Message { properties: Some("\0\0\0\x01".into()), ..bad }).into()
             }
+            "too large" => Box::new(Message { content: Some(vec![0; 2 << 20].into()), ..bad }).into(),
             "no destination" => Box::new(Message { destination: None, ..bad }).into(),
             _ => Command::from(with!(MessageAck { transaction: local() })),
         })
