@@ -10,6 +10,11 @@ pub mod record {
     include!(concat!(env!("OUT_DIR"), "/ferrymq.record.rs"));
 }
 
+/// What the masters at the two ends of a bridge tell each other.
+pub mod network {
+    include!(concat!(env!("OUT_DIR"), "/ferrymq.network.rs"));
+}
+
 /// What the store keeps about itself: identity, votes, log entries and checkpoint headers.
 pub mod store {
     include!(concat!(env!("OUT_DIR"), "/ferrymq.store.rs"));
@@ -19,4 +24,16 @@ pub mod store {
 #[cfg(feature = "grpc")]
 pub mod peer {
     include!(concat!(env!("OUT_DIR"), "/ferrymq.peer.rs"));
+}
+
+/// The stream that carries a bridge.
+#[cfg(feature = "grpc")]
+pub mod bridge {
+    include!(concat!(env!("OUT_DIR"), "/ferrymq.bridge.rs"));
+}
+
+/// The native API.
+#[cfg(feature = "grpc")]
+pub mod client {
+    include!(concat!(env!("OUT_DIR"), "/ferrymq.client.rs"));
 }

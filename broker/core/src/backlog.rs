@@ -19,6 +19,7 @@ pub(crate) struct Backlog {
     chunks: VecDeque<Chunk>,
     len: u64,
     bytes: u64,
+    dead_letters: u64,
 }
 
 #[derive(Debug)]
@@ -66,6 +67,10 @@ impl Backlog {
     pub fn bytes(&self) -> u64 {
         self.bytes
     }
+
+    pub fn dead_letters(&self) -> u64 {
+self.dead_letters
+}
 
     pub fn freeze(&self) -> Frozen {
         Frozen(self.chunks.iter().map(|chunk| Arc::clone(&chunk.entries)).collect())
@@ -121,6 +126,7 @@ impl Backlog {
 
     pub fn insert(&mut self, entry: Entry) {
         self.len += 1;
+self.dead_letters += u64::from(entry.is_dead_letter());
         self.bytes += u64::from(entry.size);
         let mut at = self.seek(entry.position);
         // Each rank grows at its own end. Fill the chunk that ends there, then start another: a split would
@@ -160,6 +166,7 @@ impl Backlog {
             }
         }
         self.len -= 1;
+self.dead_letters -= u64::from(entry.is_dead_letter());
         self.bytes -= u64::from(entry.size);
         Some(entry)
     }

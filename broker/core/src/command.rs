@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::message::Envelope;
+use crate::bridge::{BridgeCommand, Signal, Transfer};
+use crate::message::{Envelope, Locator, Message};
 use crate::{Destination, Refusal, Sequence};
 
 /// Chosen by the runtime, never reused.
@@ -119,6 +120,7 @@ pub enum Command {
     Unsubscribe {
         name: String,
     },
+    Bridge(BridgeCommand),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -179,6 +181,8 @@ pub enum Outcome {
     Seen,
     /// Consumed: now, or when the transaction commits.
     Consumed(Option<TransactionId>),
+    /// Not consumed. It returns to its place, as a failed delivery.
+    Released,
     /// The client's clock says that it has expired.
     Expired,
     /// To be dead-lettered.
@@ -223,6 +227,8 @@ pub enum Event<M> {
     },
     /// The broker has dropped the connection, for this reason. Close the socket.
     Evicted(String),
+    /// Only for a [bridge](crate::bridge).
+    Signal(Box<Signal>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -237,4 +243,31 @@ pub struct Delivery<M> {
     pub redeliveries: u32,
     /// The consumer has just become the owner of the message's group.
     pub starts_group: bool,
+    /// Only for a [bridge](crate::bridge).
+    pub transfer: Option<Box<Transfer>>,
+}
+
+impl<M> Event<M> {
+    /// The same event with another kind of message, if `read` gives one.
+    pub fn read_with<N>(self, read: impl FnOnce(Delivery<M>) -> Option<Delivery<N>>) -> Option<Event<N>> {
+        Some(match self {
+            Self::Delivery(delivery) => Event::Delivery(read(delivery)?),
+            Self::Reply { request, result } => Event::Reply { request, result },
+            Self::Nothing(consumer) => Event::Nothing(consumer),
+            Self::PrefetchCapped { consumer, prefetch } => Event::PrefetchCapped { consumer, prefetch },
+            Self::Evicted(reason) => Event::Evicted(reason),
+            Self::Signal(signal) => Event::Signal(signal),
+        })
+    }
+}
+
+impl Delivery<Locator> {
+    /// Takes the message that the locator leads to.
+    pub fn with(self, mut message: Message) -> Delivery<Message> {
+        let Self { consumer, sequence, queue, redeliveries, starts_group, transfer, .. } = self;
+        if let Some(queue) = &queue {
+            message.head.arrive_at(queue.clone());
+        }
+        Delivery { consumer, sequence, message, queue, redeliveries, starts_group, transfer }
+    }
 }

@@ -5,6 +5,7 @@
 
 mod audit;
 mod backlog;
+pub mod bridge;
 pub mod command;
 pub mod destination;
 mod durable;

@@ -10,7 +10,7 @@ use crate::durable::{Checkpoint, Durable};
 use crate::master::Master;
 use crate::message::FormatError;
 use crate::settings::Settings;
-use crate::stats::QueueStats;
+use crate::stats::{Inventory, QueueStats};
 use crate::{Effect, Job, Proposal, Request, Timestamp};
 
 /// One node's copy of a broker: durable state always, and live state while it is master.
@@ -155,6 +155,13 @@ impl Core {
 
     pub fn next_deadline(&mut self) -> Option<Timestamp> {
         self.master()?.next_deadline()
+    }
+
+    pub fn inventory(&self) -> Inventory {
+        match &self.role {
+            Role::Master(master) => master.durable().inventory(),
+            Role::Standby(durable) => durable.inventory(),
+        }
     }
 
     /// `None` unless master.

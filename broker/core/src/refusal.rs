@@ -19,6 +19,8 @@ pub enum Refusal {
     InvalidMessage(String),
     #[error("{:?} is at its limit of {limit}; consume from it or raise the limit in its policy", destination.to_string())]
     Full { destination: Destination, limit: String },
+    #[error("no queue or subscription takes messages for {:?}", .0.to_string())]
+    Unroutable(Destination),
     /// Past one of the broker's `[limits]`. Nothing was stored.
     #[error("{0}")]
     OverLimit(String),

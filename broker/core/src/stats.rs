@@ -31,3 +31,27 @@ pub struct QueueStats {
     pub oldest_age: Option<Duration>,
     pub counters: Counters,
 }
+
+/// What durable state holds. Any node can tell, and so can a checkpoint.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Inventory {
+    /// Queues and durable subscriptions, in the order they were created.
+    pub queues: Vec<StoredStats>,
+    pub schedules: u64,
+    pub schedule_bytes: u64,
+    pub prepared_transactions: u64,
+    /// What those transactions have sent.
+    pub prepared_bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoredStats {
+    /// For a durable subscription, its topic.
+    pub destination: Destination,
+    /// The client id and the name of a durable subscription.
+    pub subscription: Option<(String, String)>,
+    pub messages: u64,
+    /// A body that several queues share counts in each.
+    pub bytes: u64,
+    pub dead_letters: u64,
+}

@@ -200,7 +200,7 @@ impl Driver {
                 self.connections += 1;
                 let id = ConnectionId(self.connections);
                 let (outlet, link) =
-                    Outlet::open(id, term.broker_id.clone(), term.reader.clone(), self.mailbox.clone());
+                    Outlet::open(id, term.broker_id.clone(), term.epoch, term.reader.clone(), self.mailbox.clone());
                 term.outlets.insert(id, outlet);
                 drop(reply.send(link));
             }
@@ -212,7 +212,7 @@ impl Driver {
                 self.core.disconnect(id);
             }
             (Input::JobDone(epoch, job), Some(term)) if epoch == term.epoch => self.core.finish_job(*job),
-            (Input::Queues(reply), Some(_)) => drop(reply.send(self.core.queues())),
+            (Input::Inspect(look), _) => look(&mut self.core),
             _ => {}
         }
         Ok(())

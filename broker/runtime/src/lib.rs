@@ -10,8 +10,8 @@ mod reader;
 use ferrymq_core::command::{Command, ConnectionId};
 use ferrymq_core::message::FormatError;
 use ferrymq_core::settings::Settings;
-use ferrymq_core::stats::QueueStats;
-use ferrymq_core::{Job, Request};
+use ferrymq_core::stats::{Inventory, QueueStats};
+use ferrymq_core::{Core, Job, Request};
 use ferrymq_log::{Epoch, LogEvent, ReadError};
 use ferrymq_store::Scratch;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -35,7 +35,7 @@ enum Input {
     Command(ConnectionId, Request, Command),
     Disconnect(ConnectionId),
     JobDone(Epoch, Box<Job>),
-    Queues(oneshot::Sender<Option<Vec<QueueStats>>>),
+    Inspect(Box<dyn FnOnce(&mut Core) + Send>),
     Retire(oneshot::Sender<()>),
     Fault(BrokerError),
 }
@@ -73,7 +73,16 @@ impl Broker {
 
     /// `None` unless serving.
     pub async fn queues(&self) -> Option<Vec<QueueStats>> {
-        self.ask(Input::Queues).await?
+        self.inspect(Core::queues).await?
+    }
+
+    /// What this node has applied, master or not. `None` once the broker has ended.
+    pub async fn inventory(&self) -> Option<Inventory> {
+        self.inspect(|core| core.inventory()).await
+    }
+
+    async fn inspect<T: Send + 'static>(&self, look: fn(&mut Core) -> T) -> Option<T> {
+        self.ask(|reply| Input::Inspect(Box::new(move |core| drop(reply.send(look(core)))))).await
     }
 
     /// Before a planned stop: takes no more commands, commits the acknowledgements it has, sends the replies it

@@ -7,8 +7,10 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use ferrymq_core::Request;
+use ferrymq_core::bridge::BridgeCommand;
 use ferrymq_core::command::{Command, ConnectionId, Delivery, Event, RequestId};
 use ferrymq_core::message::{Locator, Message};
+use ferrymq_log::Epoch;
 use futures_util::future::BoxFuture;
 use tokio::sync::{Semaphore, mpsc, watch};
 
@@ -16,6 +18,8 @@ use crate::reader::Reader;
 use crate::{BrokerError, Input};
 
 const BUDGET_BYTES: usize = 4 << 20;
+/// What joining adds: a bridge serves many destinations, and those that are held must not stop the rest.
+const BRIDGE_BUDGET_BYTES: usize = 124 << 20;
 const WEIGHT_MIN: usize = 512;
 /// One large message that is held must leave room for the acknowledgements that would free it.
 const WEIGHT_MAX: usize = BUDGET_BYTES / 4;
@@ -25,6 +29,7 @@ const READ_AHEAD_BYTES: u64 = 1 << 20;
 pub struct Link {
     /// The same on every node of the broker.
     pub broker_id: Arc<str>,
+    pub epoch: Epoch,
     pub commands: Commands,
     pub events: Events,
 }
@@ -47,6 +52,7 @@ impl Outlet {
     pub fn open(
         id: ConnectionId,
         broker_id: Arc<str>,
+ epoch: Epoch,
         reader: Reader,
         mailbox: mpsc::UnboundedSender<Input>,
     ) -> (Self, Link) {
@@ -64,7 +70,7 @@ impl Outlet {
             mailbox: mailbox.clone(),
         };
         let commands = Commands { id, mailbox, budget: Arc::clone(&budget) };
-        (Self { events: sender, budget, _alive: alive }, Link { broker_id, commands, events })
+        (Self { events: sender, budget, _alive: alive }, Link { broker_id, epoch, commands, events })
     }
 
     pub fn tell(&self, event: Option<Event<Locator>>, weight: u32) {
@@ -92,7 +98,14 @@ impl Commands {
     /// Waits while the connection has too much unfinished work: keep taking [`Events`] meanwhile. A cancelled call
     /// sends nothing.
     pub async fn send(&self, request: Option<RequestId>, command: Command) -> Result<(), Closed> {
-        let size = if let Command::Send { message, .. } = &command { message.size() } else { 0 };
+        let size = match &command {
+            Command::Send { message, .. } | Command::Bridge(BridgeCommand::Transfer { message, .. }) => message.size(),
+            Command::Bridge(BridgeCommand::Join(_)) => {
+                self.budget.add_permits(BRIDGE_BUDGET_BYTES);
+                0
+            }
+            _ => 0,
+        };
         let weight = size.clamp(WEIGHT_MIN, WEIGHT_MAX) as u32;
         self.budget.acquire_many(weight).await.map_err(|_| Closed)?.forget();
         self.mailbox
@@ -147,18 +160,11 @@ impl Events {
     pub fn try_next(&mut self) -> Option<Event<Message>> {
         while self.reading.is_none() {
             let (event, weight) = self.unread.pop_front().or_else(|| self.incoming.try_recv().ok())?;
-            let event = match event {
-                Event::Reply { request, result } => Event::Reply { request, result },
-                Event::Nothing(consumer) if !self.budget.is_closed() => Event::Nothing(consumer),
-                Event::PrefetchCapped { consumer, prefetch } => Event::PrefetchCapped { consumer, prefetch },
-                Event::Evicted(reason) => Event::Evicted(reason),
-                Event::Delivery(delivery) if !self.budget.is_closed() => match self.open(delivery) {
-                    Some(delivery) => Event::Delivery(delivery),
-                    None => continue,
-                },
-                // Once the link has ended, the next master delivers.
-                Event::Delivery(_) | Event::Nothing(_) => continue,
-            };
+            // Once the link has ended, the next master delivers.
+            if self.budget.is_closed() && matches!(event, Event::Delivery(_) | Event::Nothing(_)) {
+                continue;
+            }
+            let Some(event) = event.read_with(|delivery| self.open(delivery)) else { continue };
             self.budget.add_permits(weight as usize);
             return Some(event);
         }
@@ -167,7 +173,7 @@ impl Events {
 
     /// `None` if the message has gone, or must be read first.
     fn open(&mut self, delivery: Delivery<Locator>) -> Option<Delivery<Message>> {
-        let mut message = match self.read.pop_front() {
+        let message = match self.read.pop_front() {
             Some(message) => message?,
             None => {
                 let Some(cached) = self.reader.cached(&delivery.message) else {
@@ -178,11 +184,7 @@ impl Events {
                 cached.map_err(|error| self.fail(error)).ok()?
             }
         };
-        let Delivery { consumer, sequence, queue, redeliveries, starts_group, .. } = delivery;
-        if let Some(queue) = &queue {
-            message.head.arrive_at(queue.clone());
-        }
-        Some(Delivery { consumer, sequence, message, queue, redeliveries, starts_group })
+        Some(delivery.with(message))
     }
 
     fn read_ahead(&mut self) {

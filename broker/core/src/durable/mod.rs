@@ -20,6 +20,7 @@ use crate::audit::Audit;
 use crate::backlog::Backlog;
 use crate::entry::{Body, Entry, Marks, Position, QueueId};
 use crate::message::FormatError;
+use crate::stats::{Inventory, StoredStats};
 use crate::{Destination, Sequence, Timestamp};
 
 #[derive(Debug, Default)]
@@ -102,6 +103,24 @@ impl Durable {
         self.block
     }
 
+    pub fn inventory(&self) -> Inventory {
+        let queues = self.queues().into_iter().map(|(_, StoredQueue { destination, subscription, backlog, .. })| StoredStats {
+            destination: destination.clone(),
+            subscription: subscription.as_ref().map(|durable| (durable.client_id.clone(), durable.name.clone())),
+            messages: backlog.len(),
+            bytes: backlog.bytes(),
+            dead_letters: backlog.dead_letters(),
+        });
+        let prepared = &self.branches.prepared;
+        Inventory {
+            queues: queues.collect(),
+            schedules: self.schedules.len() as u64,
+            schedule_bytes: self.schedules.values().map(|schedule| u64::from(schedule.size)).sum(),
+            prepared_transactions: prepared.len() as u64,
+            prepared_bytes: prepared.values().flat_map(|branch| &branch.sends).map(|send| u64::from(send.0.size)).sum(),
+        }
+    }
+
     /// Discards what the last master left unfinished, and suspects whatever it may have delivered.
     pub fn begin_epoch(&mut self) {
         self.block = self.block.next_block();
@@ -180,6 +199,7 @@ impl Durable {
             Kind::PreparedSend(send) => self.branches.add_send(send)?,
             Kind::PreparedSettlement(settlement) => self.branches.add_settlement(settlement)?,
             Kind::Resolve(resolve) => self.branches.resolve(resolve)?,
+            Kind::Redefine(_)|Kind::EndSubscription(_)|Kind::Link(_)|Kind::Tie(_)|Kind::Untie(_)|Kind::Received(_)|Kind::Pause(_)|Kind::Incarnation(_) => {}
             Kind::Reserve(block) => self.block = self.block.max(Sequence(block)),
         }
         Ok(())

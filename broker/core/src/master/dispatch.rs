@@ -132,6 +132,7 @@ impl Master {
             queue: queue.filter.is_none().then(|| queue.destination.clone()),
             redeliveries: queue.stock.view(self.durable.queue(id)).redeliveries(&entry),
             starts_group,
+ transfer: None,
         };
         self.effects.push(Effect::Tell(key.0, Event::Delivery(delivery)));
     }

@@ -164,6 +164,10 @@ impl Master {
         self.durable
     }
 
+    pub fn durable(&self) -> &Durable {
+&self.durable
+}
+
     pub fn set_time(&mut self, now: Timestamp) {
         self.now = now;
     }
@@ -215,6 +219,7 @@ impl Master {
             Command::Rollback(transaction) => self.rollback(from, transaction)?,
             Command::CreateDestination(destination) => self.create_destination(from, &destination)?,
             Command::DeleteDestination(destination) => self.delete_destination(from, &destination)?,
+            Command::Bridge(_) => return Err(Refusal::IllegalState(String::new())),
             Command::Unsubscribe { name } => self.unsubscribe(from, name)?,
         }
         Ok(if request.id.is_some() { Answer::DONE } else { Answer::Now })

@@ -48,6 +48,7 @@ impl Master {
                 name: name.clone(),
                 selector: selector.map(|selector| selector.text().to_owned()),
                 no_local: subscription.no_local,
+..Default::default()
             };
             let id = self.durable_subscription(&subscription.destination, durable)?;
             self.create_destination(from, &subscription.destination)?;

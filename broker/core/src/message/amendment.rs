@@ -37,7 +37,7 @@ impl Amendment {
 
 impl Head {
     /// Names the destination that this copy went to, and remembers the one it was sent to if that differs.
-    pub fn arrive_at(&mut self, destination: Destination) {
+    pub(crate) fn arrive_at(&mut self, destination: Destination) {
         if self.destination != destination {
             let sent_to = std::mem::replace(&mut self.destination, destination);
             self.original_destination.get_or_insert(sent_to);

@@ -152,6 +152,7 @@ impl From<Head> for pb::Head {
             body_encoding: head::BodyEncoding::from(head.body_encoding).into(),
             protocol: protocol.into(),
             extras,
+            path: head.path,
             notice: head.notice.map(|notice| Box::new((*notice).into())),
         }
     }
@@ -174,6 +175,7 @@ impl TryFrom<pb::Head> for Head {
             group: stored.group,
             group_sequence: stored.group_sequence,
             user: stored.user,
+            path: stored.path,
             original_destination: optional(stored.original_destination)?,
             properties: stored.properties.into(),
             body_kind: head::BodyKind::try_from(stored.body_kind)?.into(),

@@ -49,6 +49,8 @@ pub struct Head {
     pub extras: Option<Extras>,
     /// Set on advisories, which only the broker makes.
     pub notice: Option<Box<Notice>>,
+    /// The brokers that have forwarded it, from the first. Empty on a client's send.
+    pub path: Vec<String>,
 }
 
 /// `producer` and `sequence` identify a resend; with an empty `producer` the message is not audited.

@@ -34,6 +34,7 @@ impl From<prost::UnknownEnumValue> for FormatError {
 pub struct Envelope {
     pub(crate) head: Head,
     pub(crate) stored: Bytes,
+    pub(crate) mandatory: bool,
 }
 
 impl Envelope {
@@ -44,7 +45,17 @@ impl Envelope {
         let mut stored = Vec::with_capacity(prost::length_delimiter_len(length) + length + body.len());
         encoded.encode_length_delimited(&mut stored).expect("a Vec grows as needed");
         stored.extend_from_slice(&body);
-        Self { head: head.detach(), stored: stored.into() }
+        Self { head: head.detach(), stored: stored.into(), mandatory: false }
+    }
+
+    /// Asks for a refusal, rather than a new queue or a silent drop, if no queue or subscription would take it.
+    pub fn mandatory(self) -> Self {
+        Self { mandatory: true, ..self }
+    }
+
+    /// What [`Message::decode`] reads.
+    pub fn into_bytes(self) -> Bytes {
+        self.stored
     }
 
     /// The size that limits count: head and body, as stored.
@@ -86,16 +97,21 @@ impl Locator {
     pub fn open(&self, mut bodies: Vec<Bytes>) -> Result<Message, FormatError> {
         let amendments =
             bodies.split_off(bodies.len().saturating_sub(self.amendments.iter().flatten().count()));
-        let mut stored = if bodies.len() == 1 { bodies.swap_remove(0) } else { bodies.concat().into() };
+        let mut message = Message::decode(if bodies.len() == 1 { bodies.swap_remove(0) } else { bodies.concat().into() })?;
+        for bytes in amendments {
+            Amendment::try_from(pb::Amendment::decode(bytes)?)?.apply(&mut message.head);
+        }
+        Ok(message)
+    }
+}
+
+impl Message {
+    pub fn decode(mut stored: Bytes) -> Result<Self, FormatError> {
         let length = prost::decode_length_delimiter(&mut stored)?;
         if length > stored.remaining() {
             return Err(FormatError::Unknown("message head"));
         }
-        let mut head = Head::decode(stored.split_to(length))?;
-        for bytes in amendments {
-            Amendment::try_from(pb::Amendment::decode(bytes)?)?.apply(&mut head);
-        }
-        Ok(Message { head, body: stored })
+        Ok(Self { head: Head::decode(stored.split_to(length))?, body: stored })
     }
 }
 

@@ -170,18 +170,11 @@ impl Rig {
     }
 
     fn tell(&mut self, connection: ConnectionId, event: Event<Locator>) {
-        let event = match event {
-            Event::Delivery(Delivery { consumer, sequence, message, queue, redeliveries, starts_group }) => {
-                let mut message = self.read(&message).expect("a delivered message can be read");
-                queue.iter().for_each(|queue| message.head.arrive_at(queue.clone()));
-                Event::Delivery(Delivery { consumer, sequence, message, queue, redeliveries, starts_group })
-            }
-            Event::Reply { request, result } => Event::Reply { request, result },
-            Event::Nothing(consumer) => Event::Nothing(consumer),
-            Event::PrefetchCapped { consumer, prefetch } => Event::PrefetchCapped { consumer, prefetch },
-            Event::Evicted(reason) => Event::Evicted(reason),
-        };
-        self.events.push((connection, event));
+        let event = event.read_with(|delivery| {
+            let message = self.read(&delivery.message)?;
+            Some(delivery.with(message))
+        });
+        self.events.push((connection, event.expect("a delivered message can be read")));
     }
 
     /// Runs until nothing more happens without input or the passing of time.

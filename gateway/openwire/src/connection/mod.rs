@@ -104,7 +104,7 @@ pub async fn serve<S: AsyncRead + AsyncWrite>(
     broker: &Broker,
     settings: &Settings,
 ) -> Result<(), ConnectionError> {
-    let Link { broker_id, commands, events, .., .. } =
+    let Link { broker_id, commands, events, .. } =
         broker.connect().await.ok_or(ConnectionError::NotServing)?;
     let login_deadline = Instant::now() + settings.login_timeout;
     let (read, write) = tokio::io::split(stream);

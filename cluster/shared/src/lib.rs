@@ -1,0 +1,1 @@
+//! Mastership around a shared store.
