@@ -3,10 +3,13 @@ package cases;
 import javax.jms.*;
 import kit.Fixture;
 import org.apache.activemq.command.ActiveMQMessage;
+import org.apache.activemq.command.ActiveMQTopic;
 
 /** Delayed and repeated delivery. Upper bounds on time are left loose on purpose. */
 public class ScheduleCases extends Fixture {
     private static final String DELAY = "AMQ_SCHEDULED_DELAY";
+    private static final String ACTION = "AMQ_SCHEDULER_ACTION";
+    private static final Topic MANAGEMENT = new ActiveMQTopic("ActiveMQ.Scheduler.Management");
 
     public void delay() throws Exception {
         MessageConsumer consumer = consumer(queue);
@@ -89,6 +92,24 @@ public class ScheduleCases extends Fixture {
     public void jobIdStopsASecondScheduling() throws Exception {
         send(queue, msg("now").with(DELAY, 600_000L).with("scheduledJobId", "earlier"));
         expectQueue(queue, "now");
+    }
+
+    public void jobCanBeListedAndRemoved() throws Exception {
+        send(queue, traced("nightly").with("AMQ_SCHEDULED_CRON", "0 0 29 2 *"));
+        Message job = expectOnly(listJobs(), "nightly");
+        send(MANAGEMENT, msg("").with(ACTION, "REMOVE").with("scheduledJobId", job.getStringProperty("scheduledJobId")));
+        expectNothing(listJobs());
+    }
+
+    private MessageConsumer listJobs() throws JMSException {
+        Session session = session(AUTO);
+        TemporaryQueue replies = session.createTemporaryQueue();
+        MessageConsumer listing = session.createConsumer(replies, "kit = '" + id + "'");
+        Message request = session.createMessage();
+        request.setStringProperty(ACTION, "BROWSE");
+        request.setJMSReplyTo(replies);
+        session.createProducer(MANAGEMENT).send(request);
+        return listing;
     }
 
     private static void notBefore(Message sent, long millis) throws JMSException {

@@ -127,6 +127,31 @@ public class SelectorCases extends Fixture {
         expectDelivery(heir, "1", 2);
     }
 
+    public void redeliveryChangesWhoSelectsAMessage() throws Exception {
+        MessageConsumer retrier = session(AUTO).createConsumer(queue, "JMSRedelivered AND JMSXDeliveryCount = 2");
+        send(queue, "job");
+        expectNothing(retrier);
+        Session session = session(CLIENT);
+        expect(session.createConsumer(queue, "NOT JMSRedelivered"), "job");
+        disconnect(session);
+        expectDelivery(retrier, "job", 2);
+    }
+
+    public void deadLetterIsSelectedByItsFormerQueueAndCause() throws Exception {
+        send(queue, "poison");
+        Session session = session(TX, redeliveries(0));
+        expect(session.createConsumer(queue), "poison");
+        session.rollback();
+        String selector = "JMSDestination = '" + queue + "' AND dlqDeliveryFailureCause IS NOT NULL";
+        expect(session(AUTO).createConsumer(session.createQueue("ActiveMQ.DLQ"), selector), "poison");
+    }
+
+    public void wildcardConsumerSelectsByDestination() throws Exception {
+        send(queue("jobs.a"), "a");
+        send(queue("jobs.b"), "b");
+        expectOnly(session(AUTO).createConsumer(queue("jobs.*"), "JMSDestination LIKE 'queue://%.b'"), "b");
+    }
+
     /** Goes round createConsumer, where the client would refuse a bad selector itself. */
     private void subscribeUnchecked(String selector) throws JMSException {
         ActiveMQConnection connection = connectionOf(session(AUTO));

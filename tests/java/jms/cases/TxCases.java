@@ -151,6 +151,44 @@ public class TxCases extends Fixture {
         expectQueue(queue);
     }
 
+    public void retriesInsideOneConsumerCountOnceForTheNext() throws Exception {
+        send(queue, "job");
+        Session session = session(TX);
+        MessageConsumer consumer = session.createConsumer(queue);
+        for (int count = 1; count <= 3; count++) {
+            expectDelivery(consumer, "job", count);
+            session.rollback();
+        }
+        disconnect(session);
+        expectDelivery(consumer(queue), "job", 2);
+    }
+
+    public void pullingConsumerRollsBackAndGoesOn() throws Exception {
+        send(queue, "a", "b");
+        Session session = session(TX, prefetch(0));
+        MessageConsumer consumer = session.createConsumer(queue);
+        expect(consumer, "a");
+        session.rollback();
+        expectOnly(consumer, "a", "b");
+        session.commit();
+        disconnect(session);
+        expectQueue(queue);
+    }
+
+    public void windowOfOneSurvivesRollbacks() throws Exception {
+        send(queue, numbers(0, 6));
+        Session session = session(TX, prefetch(1));
+        MessageConsumer consumer = session.createConsumer(queue);
+        for (int from = 0; from < 6; from += 2) {
+            expect(consumer, numbers(from, from + 2));
+            session.rollback();
+            expect(consumer, numbers(from, from + 2));
+            session.commit();
+        }
+        disconnect(session);
+        expectQueue(queue);
+    }
+
     private Session closeConsumerMidTransaction() throws Exception {
         send(queue, "a", "b");
         Session session = session(TX);

@@ -44,6 +44,11 @@ public class WildcardCases extends Fixture {
         expectQueue(queue("jobs.b"), "b");
     }
 
+    public void browseSeveralQueues() throws Exception {
+        send(queue("jobs.a"), "a");
+        same("browsed", new String[] {"a"}, browse(queue("jobs.*"), null));
+    }
+
     private void publish(String... names) throws JMSException {
         for (String name : names) {
             send(topic(name), name);

@@ -22,6 +22,13 @@ public class RoutingCases extends Fixture {
         expectQueue(ranked, "other", "high", "low");
     }
 
+    /** Classic makes a queue of that name. */
+    public void sendToAWildcardIsRefusedAndTheConnectionLivesOn() throws Exception {
+        refused(InvalidDestinationException.class, () -> send(queue("jobs.>"), "nowhere"));
+        send(queue, "plain");
+        expectQueue(queue, "plain");
+    }
+
     public void virtualTopicUnderOtherNames() throws Exception {
         MessageConsumer first = consumer(new ActiveMQQueue("Team.A.Events." + id));
         MessageConsumer second = consumer(new ActiveMQQueue("Team.B.Events." + id));
