@@ -2,13 +2,16 @@
 //!
 //! The ranges are exact: a number is never taken for stored because a higher one was. Reads no clock.
 
-use std::collections::VecDeque;
-
 use ferrymq_proto::record as pb;
 use rustc_hash::FxHashMap;
-use xxhash_rust::xxh3::xxh3_128;
+use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128, xxh3_128_with_seed};
 
-use crate::message::MessageId;
+use crate::Destination;
+use crate::message::{Head, MessageId, Value};
+use crate::runs::Runs;
+
+/// The property by which an application names a message, whoever sends it.
+const DEDUPLICATION_KEY: &str = "x-deduplication-id";
 
 /// A producer that keeps leaving gaps loses its lowest ranges beyond this many. Part of the stored format.
 const RANGES_PER_PRODUCER: usize = 4096;
@@ -21,9 +24,27 @@ pub(crate) struct Stamp {
 }
 
 impl Stamp {
-    pub fn of(id: &MessageId) -> Option<Self> {
-        (!id.producer.is_empty())
-            .then(|| Self { producer: xxh3_128(id.producer.as_bytes()), sequence: id.sequence })
+    /// By its producer's sequence number, and by the application's key, which counts for one destination.
+    pub fn all_of(head: &Head) -> impl Iterator<Item = Self> + use<> {
+        let key = match head.properties.get(DEDUPLICATION_KEY) {
+            Some(Value::Text(key)) if !key.is_empty() => Some(Self::within(key, &head.destination, 0, 0)),
+            _ => None,
+        };
+        let MessageId { producer, sequence, .. } = &head.id;
+        let numbered = (!producer.is_empty())
+            .then(|| Self { producer: xxh3_128(producer.as_bytes()), sequence: *sequence });
+        numbered.into_iter().chain(key)
+    }
+
+    /// A topic message that has come over this many bridges; with 0, over any number.
+    pub fn of_forwarded(head: &Head, hops: usize) -> Option<Self> {
+        let MessageId { producer, sequence, .. } = &head.id;
+        (!producer.is_empty()).then(|| Self::within(producer, &head.destination, 1 + hops as u64, *sequence))
+    }
+
+    fn within(name: &str, destination: &Destination, purpose: u64, sequence: u64) -> Self {
+        let seed = xxh3_64_with_seed(destination.name.as_bytes(), purpose << 8 | destination.kind as u64);
+        Self { producer: xxh3_128_with_seed(name.as_bytes(), seed), sequence }
     }
 
     pub fn record(self) -> pb::Audit {
@@ -47,42 +68,25 @@ pub(crate) struct Audit {
     additions: u64,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 struct Producer {
-    /// Sorted and apart from each other, both ends included.
-    ranges: VecDeque<(u64, u64)>,
+    ranges: Runs,
     last_addition: u64,
 }
 
 impl Audit {
     pub fn contains(&self, stamp: Stamp) -> bool {
-        self.producers.get(&stamp.producer).is_some_and(|Producer { ranges, .. }| {
-            let at = ranges.partition_point(|&(_, last)| last < stamp.sequence);
-            ranges.get(at).is_some_and(|&(first, _)| first <= stamp.sequence)
-        })
+        self.producers.get(&stamp.producer).is_some_and(|producer| producer.ranges.contains(stamp.sequence))
     }
 
     pub fn add(&mut self, record: &pb::Audit) {
         let key = u128::from(record.producer_high) << 64 | u128::from(record.producer_low);
-        let producer = self
-            .producers
-            .entry(key)
-            .or_insert_with(|| Producer { ranges: VecDeque::with_capacity(1), last_addition: 0 });
+        let Producer { ranges, last_addition } = self.producers.entry(key).or_default();
         self.additions += 1;
-        producer.last_addition = self.additions;
-        let ranges = &mut producer.ranges;
+        *last_addition = self.additions;
         self.ranges -= ranges.len() as u64;
-        let (mut first, mut last) = (record.first, record.first.saturating_add(record.more));
-        let at = ranges.partition_point(|&(_, end)| end.saturating_add(1) < first);
-        while let Some(&(start, end)) = ranges.get(at).filter(|&&(start, _)| start <= last.saturating_add(1))
-        {
-            (first, last) = (first.min(start), last.max(end));
-            ranges.remove(at);
-        }
-        ranges.insert(at, (first, last));
-        if ranges.len() > RANGES_PER_PRODUCER {
-            ranges.pop_front();
-        }
+        ranges.add(record.first, record.first.saturating_add(record.more));
+        ranges.keep_highest(RANGES_PER_PRODUCER);
         self.ranges += ranges.len() as u64;
     }
 
@@ -107,7 +111,7 @@ impl Audit {
         producers.sort_unstable_by_key(|(_, producer)| producer.last_addition);
         producers
             .into_iter()
-            .flat_map(|(&key, producer)| producer.ranges.iter().map(move |&range| record(key, range)))
+            .flat_map(|(&key, producer)| producer.ranges.iter().map(move |range| record(key, range)))
     }
 }
 

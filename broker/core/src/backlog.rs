@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crate::Timestamp;
-use crate::entry::{Entry, Position};
+use crate::entry::{Entry, Marks, Position, RANKS};
 
 const CHUNK_ENTRIES: usize = 256;
 const NEVER: Timestamp = Timestamp(u64::MAX);
@@ -69,8 +69,8 @@ impl Backlog {
     }
 
     pub fn dead_letters(&self) -> u64 {
-self.dead_letters
-}
+        self.dead_letters
+    }
 
     pub fn freeze(&self) -> Frozen {
         Frozen(self.chunks.iter().map(|chunk| Arc::clone(&chunk.entries)).collect())
@@ -111,6 +111,14 @@ self.dead_letters
         within.or_else(|| self.chunks.get(at.checked_sub(1)?)?.entries.back())
     }
 
+    pub fn last_of_each_rank(&self) -> Marks {
+        let mut marks = Marks::default();
+        (0..RANKS)
+            .filter_map(|rank| self.last_until(Position::end_of(rank)))
+            .for_each(|last| marks.raise(last.position));
+        marks
+    }
+
     /// The entry `steps` places after the first at or after `position`.
     pub fn nth_from(&self, position: Position, steps: usize) -> Option<&Entry> {
         let at = self.seek(position);
@@ -126,7 +134,7 @@ self.dead_letters
 
     pub fn insert(&mut self, entry: Entry) {
         self.len += 1;
-self.dead_letters += u64::from(entry.is_dead_letter());
+        self.dead_letters += u64::from(entry.is_dead_letter());
         self.bytes += u64::from(entry.size);
         let mut at = self.seek(entry.position);
         // Each rank grows at its own end. Fill the chunk that ends there, then start another: a split would
@@ -166,7 +174,7 @@ self.dead_letters += u64::from(entry.is_dead_letter());
             }
         }
         self.len -= 1;
-self.dead_letters -= u64::from(entry.is_dead_letter());
+        self.dead_letters -= u64::from(entry.is_dead_letter());
         self.bytes -= u64::from(entry.size);
         Some(entry)
     }

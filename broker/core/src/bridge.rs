@@ -21,19 +21,32 @@ pub enum BridgeCommand {
     Join(Box<Peering>),
     Signal(Box<Signal>),
     /// The reply, either way, must go back to the peer as an [`Answer`].
-    Transfer { transfer: Transfer, message: Box<Envelope> },
+    Transfer {
+        transfer: Transfer,
+        message: Box<Envelope>,
+    },
     /// Ends the links of the bridge of this name and refuses new ones, through failover too; or allows them again.
     /// Any connection may send this and the next.
-    SetPaused { bridge: String, paused: bool },
+    SetPaused {
+        bridge: String,
+        paused: bool,
+    },
     /// Settles what is in doubt with a peer that will not return: as `delivered`, which drops it here, or else as
     /// never received, which frees it for other consumers. Refused while the link is up.
-    Resolve { bridge: String, peer: String, delivered: bool },
+    Resolve {
+        bridge: String,
+        peer: String,
+        delivered: bool,
+    },
 }
 
 impl BridgeCommand {
     /// `peer` is the broker that has sent it.
     pub fn transfer(peer: &str, transfer: Transfer, mut message: Message) -> Self {
-        message.head.path.push(peer.to_owned());
+        let path = &mut message.head.path;
+        // A message that keeps following its consumers must not grow without end.
+        path.drain(..path.len().saturating_sub(HOPS_MAX as usize - 1));
+        path.push(peer.to_owned());
         Self::Transfer { transfer, message: Box::new(Envelope::seal(message)) }
     }
 }
@@ -57,6 +70,8 @@ pub struct Peering {
 pub struct LinkStats {
     pub bridge: String,
     pub peer: String,
+    /// Whether this side dials. Two brokers may each have a bridge of one name to the other.
+    pub dialed: bool,
     pub up: bool,
     /// What the peer has asked for: destinations and durable subscriptions, each once.
     pub interest: Vec<String>,

@@ -219,8 +219,8 @@ pub enum Event<M> {
     Delivery(Delivery<M>),
     /// A pull has timed out, or a browser has seen everything.
     Nothing(ConsumerId),
-    /// Policy allows the consumer a smaller prefetch than it asked for; a client that acknowledges in batches
-    /// must be told.
+    /// Policy allows the consumer a smaller prefetch than it asked for. Repeated while its window stays full, since
+    /// a client that acknowledges in batches may need prompting; it may also [`Command::Pull`] beyond the cap.
     PrefetchCapped {
         consumer: ConsumerId,
         prefetch: u32,

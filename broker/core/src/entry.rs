@@ -109,6 +109,7 @@ const PERSISTENT: u16 = 1 << 4;
 const AMENDED: u16 = 1 << 5;
 const CLOSES_GROUP: u16 = 1 << 6;
 const DEAD_LETTER: u16 = 1 << 7;
+const FORWARDED: u16 = 1 << 8;
 /// Never stored: such entries are live state.
 const SCRATCH: u16 = 1 << 15;
 
@@ -155,9 +156,18 @@ impl Entry {
             expires: self.amendment().unwrap_or_default().0,
             arrived_seconds: (now.0 / 1000) as u32,
             failures: 0,
-            flags: self.flags & !AMENDED | DEAD_LETTER,
+            flags: self.flags & !(AMENDED | FORWARDED) | DEAD_LETTER,
             ..*self
         }
+    }
+
+    /// The same message as one that a bridge has brought for a consumer, and that must not wander on.
+    pub fn as_forwarded(self) -> Self {
+        Self { flags: self.flags | FORWARDED, ..self }
+    }
+
+    pub fn is_forwarded(&self) -> bool {
+        self.flags & FORWARDED != 0
     }
 
     /// With `amended`, an amendment is stored under `sequence`.

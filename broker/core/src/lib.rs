@@ -15,6 +15,7 @@ mod machine;
 mod master;
 pub mod message;
 mod refusal;
+mod runs;
 pub mod selector;
 mod sequence;
 pub mod settings;
@@ -24,7 +25,7 @@ mod timetable;
 mod trie;
 
 pub use destination::{Destination, DestinationKind};
-pub use durable::Checkpoint;
+pub use durable::{Checkpoint, salvage};
 pub use effect::{Effect, Proposal, Request};
 pub use machine::Core;
 pub use master::Job;

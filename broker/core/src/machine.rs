@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use crate::bridge::NetworkStats;
 use crate::command::{Command, ConnectionId};
 use crate::durable::{Checkpoint, Durable};
 use crate::master::Master;
@@ -85,8 +86,8 @@ impl Core {
     }
 
     /// Makes this node master of the epoch that has just begun.
-    pub fn lead(&mut self) {
-        let master = Master::new(self.take_durable(), Arc::clone(&self.settings), self.now);
+    pub fn lead(&mut self, broker_id: &str) {
+        let master = Master::new(self.take_durable(), Arc::clone(&self.settings), broker_id, self.now);
         self.role = Role::Master(Box::new(master));
     }
 
@@ -162,6 +163,11 @@ impl Core {
             Role::Master(master) => master.durable().inventory(),
             Role::Standby(durable) => durable.inventory(),
         }
+    }
+
+    /// `None` unless master.
+    pub fn network(&mut self) -> Option<NetworkStats> {
+        self.master().map(|master| master.network_stats())
     }
 
     /// `None` unless master.

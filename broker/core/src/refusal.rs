@@ -2,6 +2,7 @@
 
 use crate::Destination;
 use crate::destination::NameError;
+use crate::selector::SelectorError;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
@@ -40,5 +41,11 @@ pub enum Refusal {
 impl From<NameError> for Refusal {
     fn from(error: NameError) -> Self {
         Self::InvalidDestination(error.to_string())
+    }
+}
+
+impl From<SelectorError> for Refusal {
+    fn from(error: SelectorError) -> Self {
+        Self::InvalidSelector(error.to_string())
     }
 }

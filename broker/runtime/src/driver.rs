@@ -161,6 +161,7 @@ impl Driver {
         let (jobs, waiting) = mpsc::unbounded_channel();
         let mut runner = JoinSet::new();
         runner.spawn(run_jobs(epoch, waiting, reader.clone(), self.mailbox.clone()));
+        self.core.lead(&broker_id);
         let outlets = FxHashMap::default();
         self.term = Some(Term {
             epoch,
@@ -172,7 +173,6 @@ impl Driver {
             jobs,
             _job_runner: runner,
         });
-        self.core.lead();
         self.report_pressure();
         self.announce.send_replace(Some(epoch));
     }
@@ -199,8 +199,13 @@ impl Driver {
             (Input::Connect(reply), Some(term)) => {
                 self.connections += 1;
                 let id = ConnectionId(self.connections);
-                let (outlet, link) =
-                    Outlet::open(id, term.broker_id.clone(), term.epoch, term.reader.clone(), self.mailbox.clone());
+                let (outlet, link) = Outlet::open(
+                    id,
+                    term.broker_id.clone(),
+                    term.epoch,
+                    term.reader.clone(),
+                    self.mailbox.clone(),
+                );
                 term.outlets.insert(id, outlet);
                 drop(reply.send(link));
             }

@@ -7,6 +7,7 @@ mod driver;
 mod link;
 mod reader;
 
+use ferrymq_core::bridge::NetworkStats;
 use ferrymq_core::command::{Command, ConnectionId};
 use ferrymq_core::message::FormatError;
 use ferrymq_core::settings::Settings;
@@ -74,6 +75,11 @@ impl Broker {
     /// `None` unless serving.
     pub async fn queues(&self) -> Option<Vec<QueueStats>> {
         self.inspect(Core::queues).await?
+    }
+
+    /// `None` unless serving.
+    pub async fn network(&self) -> Option<NetworkStats> {
+        self.inspect(Core::network).await?
     }
 
     /// What this node has applied, master or not. `None` once the broker has ended.

@@ -23,6 +23,8 @@ const BRIDGE_BUDGET_BYTES: usize = 124 << 20;
 const WEIGHT_MIN: usize = 512;
 /// One large message that is held must leave room for the acknowledgements that would free it.
 const WEIGHT_MAX: usize = BUDGET_BYTES / 4;
+/// What a finished command still takes until its reply has been taken.
+const REPLY_WEIGHT: u32 = 128;
 const READ_AHEAD_EVENTS: usize = 512;
 const READ_AHEAD_BYTES: u64 = 1 << 20;
 
@@ -52,7 +54,7 @@ impl Outlet {
     pub fn open(
         id: ConnectionId,
         broker_id: Arc<str>,
- epoch: Epoch,
+        epoch: Epoch,
         reader: Reader,
         mailbox: mpsc::UnboundedSender<Input>,
     ) -> (Self, Link) {
@@ -74,9 +76,10 @@ impl Outlet {
     }
 
     pub fn tell(&self, event: Option<Event<Locator>>, weight: u32) {
-        let taken = event.is_some_and(|event| self.events.send((event, weight)).is_ok());
-        if !taken {
-            self.budget.add_permits(weight as usize);
+        let kept = weight.min(REPLY_WEIGHT);
+        let queued = event.is_some_and(|event| self.events.send((event, kept)).is_ok());
+        if weight > 0 {
+            self.budget.add_permits((weight - if queued { kept } else { 0 }) as usize);
         }
     }
 }
@@ -99,7 +102,9 @@ impl Commands {
     /// sends nothing.
     pub async fn send(&self, request: Option<RequestId>, command: Command) -> Result<(), Closed> {
         let size = match &command {
-            Command::Send { message, .. } | Command::Bridge(BridgeCommand::Transfer { message, .. }) => message.size(),
+            Command::Send { message, .. } | Command::Bridge(BridgeCommand::Transfer { message, .. }) => {
+                message.size()
+            }
             Command::Bridge(BridgeCommand::Join(_)) => {
                 self.budget.add_permits(BRIDGE_BUDGET_BYTES);
                 0
@@ -165,7 +170,9 @@ impl Events {
                 continue;
             }
             let Some(event) = event.read_with(|delivery| self.open(delivery)) else { continue };
-            self.budget.add_permits(weight as usize);
+            if weight > 0 {
+                self.budget.add_permits(weight as usize);
+            }
             return Some(event);
         }
         None

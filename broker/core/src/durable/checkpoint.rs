@@ -7,7 +7,7 @@ use std::ops::Range;
 use ferrymq_proto::record::{self as pb, record::Kind};
 use prost::Message as _;
 
-use super::{Branches, Durable, Schedule, ScheduleKey};
+use super::{Branches, Durable, Network, Schedule, ScheduleKey};
 use crate::Sequence;
 use crate::audit::Audit;
 use crate::backlog::Frozen;
@@ -22,6 +22,7 @@ pub struct Checkpoint {
     staged: Vec<Body>,
     schedules: BTreeMap<ScheduleKey, Schedule>,
     branches: Branches,
+    network: Network,
     block: Sequence,
     held: Vec<pb::Record>,
     /// The master's live entries, which are not written but may refer to logged bodies.
@@ -55,6 +56,7 @@ impl Durable {
             staged,
             schedules: self.schedules.clone(),
             branches: self.branches.clone(),
+            network: self.network.clone(),
             block: self.block,
             held: self.held.clone(),
             pinned,
@@ -95,6 +97,7 @@ impl Checkpoint {
             .chain(self.staged.iter().map(|body| Kind::Stage(body.record())))
             .chain(self.schedules.iter().map(|(&key, schedule)| Kind::Schedule(schedule.record(key))))
             .chain(self.branches.records())
+            .chain(self.network.records())
     }
 
     /// Equal states write equal bytes.

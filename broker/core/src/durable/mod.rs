@@ -5,6 +5,8 @@
 
 mod branches;
 mod checkpoint;
+mod network;
+pub mod salvage;
 
 use std::collections::BTreeMap;
 
@@ -15,6 +17,7 @@ use rustc_hash::FxHashMap;
 
 pub(crate) use branches::{Branch, Branches, Outcomes};
 pub use checkpoint::Checkpoint;
+pub(crate) use network::{Ended, LinkKey, Network, Received};
 
 use crate::audit::Audit;
 use crate::backlog::Backlog;
@@ -31,6 +34,7 @@ pub(crate) struct Durable {
     staged: FxHashMap<Sequence, Body>,
     schedules: BTreeMap<ScheduleKey, Schedule>,
     branches: Branches,
+    network: Network,
     /// The start of the latest block of sequence numbers in use.
     block: Sequence,
     /// Records that take effect with a batch still to come.
@@ -47,6 +51,13 @@ pub(crate) struct StoredQueue {
     pub marks: Marks,
     /// How far earlier masters may have delivered.
     pub suspects: Marks,
+}
+
+impl StoredQueue {
+    /// After a restore, anything may have been delivered since the backup.
+    fn suspect_all(&mut self) {
+        self.backlog.last_of_each_rank().positions().for_each(|last| self.suspects.raise(last));
+    }
 }
 
 /// When it is due, and its body.
@@ -99,25 +110,38 @@ impl Durable {
         &self.branches
     }
 
+    pub fn network(&self) -> &Network {
+        &self.network
+    }
+
     pub fn block(&self) -> Sequence {
         self.block
     }
 
     pub fn inventory(&self) -> Inventory {
-        let queues = self.queues().into_iter().map(|(_, StoredQueue { destination, subscription, backlog, .. })| StoredStats {
-            destination: destination.clone(),
-            subscription: subscription.as_ref().map(|durable| (durable.client_id.clone(), durable.name.clone())),
-            messages: backlog.len(),
-            bytes: backlog.bytes(),
-            dead_letters: backlog.dead_letters(),
-        });
+        let queues =
+            self.queues().into_iter().map(|(_, StoredQueue { destination, subscription, backlog, .. })| {
+                StoredStats {
+                    destination: destination.clone(),
+                    subscription: subscription
+                        .as_ref()
+                        .map(|durable| (durable.client_id.clone(), durable.name.clone())),
+                    messages: backlog.len(),
+                    bytes: backlog.bytes(),
+                    dead_letters: backlog.dead_letters(),
+                }
+            });
         let prepared = &self.branches.prepared;
         Inventory {
             queues: queues.collect(),
             schedules: self.schedules.len() as u64,
             schedule_bytes: self.schedules.values().map(|schedule| u64::from(schedule.size)).sum(),
             prepared_transactions: prepared.len() as u64,
-            prepared_bytes: prepared.values().flat_map(|branch| &branch.sends).map(|send| u64::from(send.0.size)).sum(),
+            prepared_bytes: prepared
+                .values()
+                .flat_map(|branch| &branch.sends)
+                .map(|send| u64::from(send.0.size))
+                .sum(),
         }
     }
 
@@ -199,7 +223,20 @@ impl Durable {
             Kind::PreparedSend(send) => self.branches.add_send(send)?,
             Kind::PreparedSettlement(settlement) => self.branches.add_settlement(settlement)?,
             Kind::Resolve(resolve) => self.branches.resolve(resolve)?,
-            Kind::Redefine(_)|Kind::EndSubscription(_)|Kind::Link(_)|Kind::Tie(_)|Kind::Untie(_)|Kind::Received(_)|Kind::Pause(_)|Kind::Incarnation(_) => {}
+            Kind::Redefine(create) => {
+                self.change(create.queue, |queue| queue.subscription = create.subscription)
+            }
+            Kind::EndSubscription(ended) => self.network.ended.add(&ended),
+            Kind::Link(link) => drop(self.network.links.insert(LinkKey(link.link), link)),
+            Kind::Tie(tie) => self.network.tie(tie)?,
+            Kind::Untie(tie) => self.network.untie(&tie),
+            Kind::Received(received) => self.network.received.add(&received),
+            Kind::Pause(pause) => self.network.pauses.apply(pause),
+            Kind::Incarnation(id) => {
+                if self.network.incarnate(id) {
+                    self.queues.values_mut().for_each(StoredQueue::suspect_all);
+                }
+            }
             Kind::Reserve(block) => self.block = self.block.max(Sequence(block)),
         }
         Ok(())

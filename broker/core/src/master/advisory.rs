@@ -5,6 +5,7 @@
 use super::Master;
 use super::consumer::ConsumerKey;
 use super::routing::Target;
+use super::send::Plan;
 use crate::command::ConnectionId;
 use crate::destination::ADVISORY_PREFIX;
 use crate::entry::QueueId;
@@ -67,12 +68,12 @@ impl Master {
             Some(queue) => {
                 let filter = self.queues[&queue].filter.as_ref();
                 let accepted = filter.filter(|filter| filter.accepts(&advisory.topic, &head, None));
-                accepted.map(|_| Target { queue, renamed: None }).into_iter().collect()
+                accepted.map(|_| Target::whole(queue)).into_iter().collect()
             }
         };
         let envelope = Envelope::seal(Message { head, ..Message::default() });
         let body = self.keep(&envelope);
-        self.publish(&envelope.head, body, targets, None);
+        self.carry_out(Plan::Queues(targets), &envelope.head, body);
     }
 
     fn about_connection(&self, id: ConnectionId) -> Advisory {
@@ -135,7 +136,9 @@ impl Master {
 
     /// Also counts the consumer in or out.
     pub(super) fn advise_consumer(&mut self, key: ConsumerKey, removed: bool) {
-        let Some(consumer) = self.consumers.get(&key) else { return };
+        let Some(consumer) = self.consumers.get(&key).filter(|consumer| consumer.proxy.is_none()) else {
+            return;
+        };
         self.names.count_users(&consumer.subscription.destination, |users| {
             users.consumers += if removed { -1 } else { 1 }
         });

@@ -8,6 +8,7 @@ use std::collections::{BTreeSet, VecDeque};
 use super::consumer::ConsumerKey;
 use super::cursor::Cursor;
 use super::job::Job;
+use super::network::Addressee;
 use super::stock::View;
 use crate::Sequence;
 use crate::entry::{Entry, Position, QueueId};
@@ -32,6 +33,8 @@ pub(super) struct Member {
 pub(super) struct Class {
     pub id: ClassId,
     pub selector: Option<Selector>,
+    /// Set where the members stand for another broker's consumers.
+    pub bound_for: Option<Addressee>,
     /// By priority, then by who has waited longest.
     pub members: VecDeque<Member>,
     /// With a selector, it runs over what has not been tested.
@@ -50,8 +53,21 @@ pub(super) enum Next {
 }
 
 impl Class {
-    pub fn new(id: ClassId, selector: Option<Selector>, cursor: Cursor) -> Self {
-        Self { id, selector, members: VecDeque::new(), cursor, matches: BTreeSet::new(), scanning: false }
+    pub fn new(
+        id: ClassId,
+        selector: Option<Selector>,
+        bound_for: Option<Addressee>,
+        cursor: Cursor,
+    ) -> Self {
+        Self {
+            id,
+            selector,
+            bound_for,
+            members: VecDeque::new(),
+            cursor,
+            matches: BTreeSet::new(),
+            scanning: false,
+        }
     }
 
     /// Puts the member behind all others of its priority.
@@ -97,6 +113,14 @@ impl Class {
     pub fn scanned(&mut self, matches: Vec<Position>) {
         self.scanning = false;
         self.matches.extend(matches);
+    }
+
+    /// Whether the selector has been tried on the entry, and does not want it.
+    pub fn has_refused(&self, position: Position) -> bool {
+        self.selector.is_some()
+            && !self.scanning
+            && !self.matches.contains(&position)
+            && self.cursor.has_visited(position)
     }
 
     /// Moves on from the entry that [`Self::peek`] gave.

@@ -52,9 +52,7 @@ impl Master {
             return Ok(());
         }
         if let Some(&old) = self.directory.by_id.get(&client.id) {
-            let reason = format!("the client has connected again, from {}", client.address);
-            self.effects.push(Effect::Tell(old, Event::Evicted(reason)));
-            self.disconnect(old);
+            self.evict(old, format!("the client has connected again, from {}", client.address));
         }
         if let Some(client_id) = &client.client_id {
             if let Some(&holder) = self.directory.by_client_id.get(client_id) {
@@ -77,6 +75,11 @@ impl Master {
         Ok(())
     }
 
+    pub(super) fn evict(&mut self, id: ConnectionId, reason: String) {
+        self.effects.push(Effect::Tell(id, Event::Evicted(reason)));
+        self.disconnect(id);
+    }
+
     pub(super) fn close(&mut self, id: ConnectionId, seen: Seen) {
         self.end_connection(id, seen, false);
     }
@@ -94,6 +97,7 @@ impl Master {
         let temporaries = connection.temporaries.clone();
         connection.transactions.clone().iter().for_each(|transaction| self.undo(transaction));
         self.remove_consumers(id, seen);
+        self.drop_link(id);
         producers.into_iter().for_each(|producer| self.remove_producer(id, producer));
         for temporary in temporaries {
             if may_return { self.orphan_temporary(temporary) } else { self.remove_temporary(&temporary) }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::class::{Class, ClassId, Member};
 use super::cursor::Cursor;
+use super::network::Proxy;
 use super::queue::Queue;
 use super::timers::Timer;
 use super::unsettled::Unsettled;
@@ -16,6 +17,8 @@ use crate::{Destination, Effect, Refusal, Timestamp};
 
 /// How long a pull outstays its time while its queues are still being searched.
 const PULL_EXTENSION: Duration = Duration::from_millis(2);
+pub(super) const NUDGE_PAUSE_MIN: Duration = Duration::from_millis(20);
+const NUDGE_PAUSE_MAX: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct ConsumerKey(pub ConnectionId, pub ConsumerId);
@@ -26,8 +29,11 @@ pub(super) struct Consumer {
     selector: Option<Selector>,
     /// A browser leaves each queue once it has seen it all.
     pub queues: VecDeque<QueueId>,
+    /// As the client has asked for it.
     prefetch: u32,
     prefetch_max: u32,
+    /// A timer will look at whether it is stuck at its cap.
+    pub nudging: bool,
     /// False until its addition has been answered.
     pub active: bool,
     /// When the outstanding pull ends.
@@ -35,6 +41,10 @@ pub(super) struct Consumer {
     pub unsettled: Unsettled,
     /// Messages of its groups that wait for room in its window.
     pub parked: VecDeque<Parked>,
+    /// Set where it stands for another broker's consumers.
+    pub proxy: Option<Proxy>,
+    /// The ids under which the network knows of it.
+    interests: Vec<u64>,
 }
 
 #[derive(Clone, Copy)]
@@ -45,13 +55,47 @@ pub(super) struct Parked {
 }
 
 impl Consumer {
+    /// One that is not active and has no credit yet.
+    pub fn new(subscription: Subscription, parts: Vec<Destination>, selector: Option<Selector>) -> Self {
+        Self {
+            subscription,
+            parts,
+            selector,
+            queues: VecDeque::new(),
+            prefetch: 0,
+            prefetch_max: u32::MAX,
+            nudging: false,
+            active: false,
+            pull: None,
+            unsettled: Unsettled::default(),
+            parked: VecDeque::new(),
+            proxy: None,
+            interests: Vec::new(),
+        }
+    }
+
     pub fn has_credit(&self) -> bool {
-        self.active && (self.pull.is_some() || self.unsettled.unseen() < self.prefetch as usize)
+        let prefetch = self.prefetch.min(self.prefetch_max) as usize;
+        match &self.proxy {
+            Some(proxy) => proxy.has_credit(),
+            None => self.active && (self.pull.is_some() || self.unsettled.unseen() < prefetch),
+        }
+    }
+
+    pub fn is_capped(&self) -> bool {
+        self.prefetch > self.prefetch_max
     }
 
     /// What it adds to a queue's window.
     fn window(&self) -> u64 {
-        if self.subscription.browser { 0 } else { self.prefetch.max(1).into() }
+        let delivers = !self.subscription.browser && self.proxy.is_none();
+        if delivers { self.prefetch.min(self.prefetch_max).max(1).into() } else { 0 }
+    }
+
+    /// The queue names and patterns for which it is attached to queues that are made later.
+    fn watches(&self) -> impl Iterator<Item = &Destination> {
+        let watches = |part: &&Destination| part.is_pattern() || self.proxy.is_some();
+        self.parts.iter().filter(|part| part.kind.is_queue() && !self.subscription.browser).filter(watches)
     }
 }
 
@@ -67,36 +111,21 @@ impl Master {
         self.check_per_connection("consumers", self.connection(key.0).consumers.len())?;
         let parts = subscription.destination.parts()?;
         let text = subscription.selector.as_deref().filter(|text| !text.trim().is_empty());
-        let selector = text
-            .map(Selector::parse)
-            .transpose()
-            .map_err(|error| Refusal::InvalidSelector(error.to_string()))?;
+        let selector = text.map(Selector::parse).transpose()?;
         let queues = self.queues_to_consume(key.0, &subscription, &parts, selector.as_ref())?;
 
         let caps = parts.iter().map(|part| self.settings.policy_for(part).max_prefetch);
-        let consumer = Consumer {
-            prefetch: 0,
-            prefetch_max: caps
-                .filter(|_| !parts.iter().all(Destination::is_advisory))
-                .min()
-                .unwrap_or(u32::MAX),
-            selector,
-            queues: VecDeque::new(),
-            active: false,
-            pull: None,
-            unsettled: Unsettled::default(),
-            parked: VecDeque::new(),
-            parts: parts.clone(),
-            subscription,
-        };
-        let (prefetch, browser) = (consumer.subscription.prefetch, consumer.subscription.browser);
-        self.consumers.insert(key, consumer);
+        let prefetch_max =
+            caps.filter(|_| !parts.iter().all(Destination::is_advisory)).min().unwrap_or(u32::MAX);
+        let interests = self.add_consumer_interests(key.0, &subscription, &parts, selector.as_ref());
+        let prefetch = subscription.prefetch;
+        self.install_consumer(
+            key,
+            Consumer { prefetch_max, interests, ..Consumer::new(subscription, parts, selector) },
+            queues,
+        );
         self.connection_mut(key.0).consumers.insert(key.1);
         self.set_prefetch(key, prefetch);
-        queues.into_iter().for_each(|queue| self.attach(key, queue));
-        for pattern in parts.iter().filter(|part| part.kind.is_queue() && part.is_pattern() && !browser) {
-            self.routes.queue_watchers.insert(&pattern.name, key);
-        }
         self.replay_advisories(key);
         self.advise_consumer(key, false);
         // The reply, if one is wanted, is queued behind this; but dispatch runs only after both.
@@ -104,23 +133,52 @@ impl Master {
         Ok(())
     }
 
+    pub(super) fn install_consumer(&mut self, key: ConsumerKey, consumer: Consumer, queues: Vec<QueueId>) {
+        consumer.watches().for_each(|part| self.routes.queue_watchers.insert(&part.name, key));
+        self.consumers.insert(key, consumer);
+        queues.into_iter().for_each(|queue| self.attach(key, queue));
+    }
+
+    /// Attaches those that have been waiting for a queue of this name.
+    pub(super) fn attach_watchers(&mut self, id: QueueId, name: &Destination) {
+        for key in self.routes.queue_watchers.matching(&name.name) {
+            if self.consumers[&key].watches().any(|part| part.matches(name)) {
+                self.attach(key, id);
+            }
+        }
+    }
+
     pub(super) fn attach(&mut self, key: ConsumerKey, id: QueueId) {
         let class = ClassId(self.allocate(1));
         let (Some(consumer), Some(queue)) = (self.consumers.get_mut(&key), self.queues.get_mut(&id)) else {
             return;
         };
+        if consumer.proxy.is_some()
+            && queue.filter.is_none()
+            && !self.network.carries(key.0, &queue.destination)
+        {
+            return;
+        }
         let member = Member { key, priority: consumer.subscription.priority, turn: 0 };
         // A subscription's selector has done its work on the way in.
         let selector = consumer.selector.clone().filter(|_| queue.filter.is_none());
         if consumer.subscription.browser {
-            let mut browser = Class::new(class, selector, Cursor::browsing(class.0));
+            let mut browser = Class::new(class, selector, None, Cursor::browsing(class.0));
             browser.join(member);
             queue.browsers.push(browser);
         } else {
-            queue.attach(member, selector, consumer.subscription.exclusive, class);
+            let bound_for = consumer.proxy.as_ref().map(Proxy::addressee);
+            queue.attach(
+                member,
+                Class::new(class, selector, bound_for, Cursor::default()),
+                consumer.subscription.exclusive,
+            );
         }
         queue.window += consumer.window();
         consumer.queues.push_back(id);
+        if consumer.has_credit() {
+            self.wake(id);
+        }
     }
 
     pub(super) fn activate(&mut self, key: ConsumerKey) {
@@ -133,9 +191,8 @@ impl Master {
         let Some(consumer) = self.consumers.remove(&key) else { return };
         self.connection_mut(key.0).consumers.remove(&key.1);
         self.timers.cancel(consumer.pull, Timer::EndPull(key));
-        for pattern in consumer.parts.iter().filter(|part| part.kind.is_queue()) {
-            self.routes.queue_watchers.remove(&pattern.name, key);
-        }
+        consumer.watches().for_each(|part| self.routes.queue_watchers.remove(&part.name, key));
+        consumer.interests.iter().for_each(|&id| self.withdraw_own_interest(id));
         let (window, now) = (consumer.window(), self.now);
         for &id in &consumer.queues {
             self.with_queue(id, |queue| {
@@ -153,22 +210,41 @@ impl Master {
         consumer.parked.into_iter().for_each(|parked| self.make_ready(parked.queue, parked.position));
         for id in consumer.queues {
             self.clear_marks_if_unattended(id);
+            self.consumer_left(id);
             self.wake(id);
         }
     }
 
-    pub(super) fn set_prefetch(&mut self, key: ConsumerKey, wanted: u32) {
-        let Some(consumer) = self.consumers.get(&key) else { return };
-        let (prefetch, window_before) = (wanted.min(consumer.prefetch_max), consumer.window());
-        if prefetch < wanted {
-            self.effects.push(Effect::Tell(key.0, Event::PrefetchCapped { consumer: key.1, prefetch }));
-        }
+    pub(super) fn set_prefetch(&mut self, key: ConsumerKey, prefetch: u32) {
+        let Some(window_before) = self.consumers.get(&key).map(Consumer::window) else { return };
         self.change_credit(key, |consumer| consumer.prefetch = prefetch);
+        self.tell_cap(key);
         let consumer = &self.consumers[&key];
         for id in &consumer.queues {
             if let Some(queue) = self.queues.get_mut(id) {
                 queue.window = queue.window - window_before + consumer.window();
             }
+        }
+    }
+
+    fn tell_cap(&mut self, key: ConsumerKey) {
+        if let Some(consumer) = self.consumers.get(&key).filter(|consumer| consumer.is_capped()) {
+            self.effects.push(Effect::Tell(
+                key.0,
+                Event::PrefetchCapped { consumer: key.1, prefetch: consumer.prefetch_max },
+            ));
+        }
+    }
+
+    /// A client may sit on its acknowledgements until it has a share of the prefetch that it asked for.
+    pub(super) fn nudge(&mut self, key: ConsumerKey, pause: Duration) {
+        let Some(consumer) = self.consumers.get_mut(&key) else { return };
+        consumer.nudging = !consumer.has_credit();
+        if consumer.nudging {
+            let progressed = consumer.unsettled.has_grown();
+            let pause = if progressed { NUDGE_PAUSE_MIN } else { (2 * pause).min(NUDGE_PAUSE_MAX) };
+            self.timers.set(self.now + pause, Timer::Nudge(key, pause));
+            self.tell_cap(key);
         }
     }
 
@@ -189,7 +265,9 @@ impl Master {
             self.timers.set(self.now + PULL_EXTENSION, Timer::EndPull(key));
         } else {
             consumer.pull = None;
-            self.effects.push(Effect::Tell(key.0, Event::Nothing(key.1)));
+            // A client that asked for a prefetch keeps its own time.
+            self.effects
+                .extend((consumer.prefetch == 0).then_some(Effect::Tell(key.0, Event::Nothing(key.1))));
         }
     }
 

@@ -77,6 +77,10 @@ impl Cursor {
         self.passed[rank] >= last
     }
 
+    pub fn has_visited(&self, position: Position) -> bool {
+        self.passed.covers(position) && !self.revisit.contains(&position)
+    }
+
     /// The entry is ready again.
     pub fn returned(&mut self, position: Position) {
         if self.revisit.len() == REVISITS_MAX {

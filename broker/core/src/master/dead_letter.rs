@@ -68,7 +68,7 @@ impl Master {
 
     /// Expires a ready entry, unless that must wait for other work. The queue's expiry timer tries again.
     pub(super) fn try_expire(&mut self, id: QueueId, entry: Entry) -> bool {
-        let free = self.journal.has_room() && self.has_room_for_jobs();
+        let free = !self.journal.is_congested() && self.has_room_for_jobs();
         if free {
             self.expire(id, entry);
             self.journal.seal();

@@ -9,6 +9,7 @@ use super::Master;
 use super::queue::Queue;
 use super::routing::Filter;
 use super::stock::Stock;
+use super::subscriptions::{SubscriptionName, name_of};
 use super::temporary::Temporary;
 use super::timers::Timer;
 use crate::command::ConnectionId;
@@ -25,8 +26,7 @@ pub(super) struct Names {
     /// With when each was last used. A topic is only a name, remembered for advisories.
     pub topics: BTreeMap<Destination, Timestamp>,
     pub temporaries: BTreeMap<Destination, Temporary>,
-    /// By client id and name.
-    pub subscriptions: BTreeMap<(String, String), QueueId>,
+    pub subscriptions: BTreeMap<SubscriptionName, QueueId>,
     /// Only for destinations that have some.
     pub users: HashMap<Destination, Users>,
     /// Until then, the owner of a temporary destination may still be on its way from the last master.
@@ -79,10 +79,8 @@ impl Master {
     pub(super) fn adopt_queues(&mut self) {
         let mut adopted = Vec::new();
         for (id, stored) in self.durable.queues() {
-            let filter = stored.subscription.as_ref().map(|durable| {
-                self.names.subscriptions.insert((durable.client_id.clone(), durable.name.clone()), id);
-                Filter::durable(&stored.destination, durable)
-            });
+            let filter =
+                stored.subscription.as_ref().map(|durable| Filter::durable(&stored.destination, durable));
             let mut queue = self.new_queue(stored.destination.clone(), filter, true);
             queue.stock = Stock::over(&stored.backlog);
             adopted.push((id, queue, stored.backlog.earliest_expiry()));
@@ -101,7 +99,9 @@ impl Master {
     }
 
     fn install(&mut self, id: QueueId, queue: Queue) {
-        if queue.filter.is_none() {
+        if let Some(definition) = queue.definition() {
+            self.names.subscriptions.insert(name_of(definition), id);
+        } else if queue.filter.is_none() {
             self.names.queues.insert(queue.destination.clone(), id);
             if queue.durable {
                 self.timers.set(self.now + queue.policy.idle_timeout, Timer::RemoveIdleQueue(id));
@@ -134,11 +134,7 @@ impl Master {
     pub(super) fn named_queue(&mut self, name: &Destination) -> QueueId {
         self.names.queue(name).unwrap_or_else(|| {
             let id = self.create_durable_queue(name, None);
-            self.routes
-                .queue_watchers
-                .matching(&name.name)
-                .into_iter()
-                .for_each(|consumer| self.attach(consumer, id));
+            self.attach_watchers(id, name);
             self.advise_destination(name, false);
             id
         })
@@ -147,7 +143,9 @@ impl Master {
     pub(super) fn touch_topic(&mut self, topic: &Destination) {
         if let Some(last_used) = self.names.topics.get_mut(topic) {
             *last_used = self.now;
-        } else if !topic.is_advisory() && (self.names.topics.len() as u64) < self.settings.limits.destinations
+        } else if !topic.is_advisory()
+            && !topic.kind.is_temporary()
+            && (self.names.topics.len() as u64) < self.settings.limits.destinations
         {
             self.names.topics.insert(topic.clone(), self.now);
             let timeout = self.settings.policy_for(topic).idle_timeout;
@@ -223,13 +221,16 @@ impl Master {
         }
         let subscribed =
             parts.iter().any(|part| self.names.users.get(part).is_some_and(|users| users.consumers > 0));
-        if subscribed || doomed.iter().any(|id| self.queues[id].consumers().next().is_some()) {
+        if subscribed || doomed.iter().any(|id| self.queues[id].is_attended()) {
             let name = destination.to_string();
             return Err(Refusal::InUse(format!(
                 "{name:?} still has an active subscription; close its consumers first"
             )));
         }
-        doomed.into_iter().for_each(|id| self.delete_queue(id));
+        for id in doomed {
+            self.end_subscription(id);
+            self.delete_queue(id);
+        }
         parts.iter().for_each(|part| self.remove_temporary(part));
         if parts.iter().any(|part| part.kind == DestinationKind::Topic) {
             let topics: Vec<_> = self.names.topics.keys().filter(|topic| named(topic)).cloned().collect();
@@ -238,13 +239,19 @@ impl Master {
         Ok(())
     }
 
-    /// It must have no consumers.
+    /// It must have no consumers but bridges.
     pub(super) fn delete_queue(&mut self, id: QueueId) {
         if !self.queues.contains_key(&id) {
             return;
         }
         self.set_routes(id, false);
         let Some(queue) = self.queues.remove(&id) else { return };
+        for proxy in queue.consumers() {
+            self.consumers
+                .get_mut(&proxy)
+                .into_iter()
+                .for_each(|proxy| proxy.queues.retain(|&other| other != id));
+        }
         self.timers.cancel(queue.expiry_timer, Timer::Expire(id));
         self.messages -= queue.stock.total.messages;
         self.admission.message_left(queue.holds_producers);
@@ -252,14 +259,12 @@ impl Master {
         if queue.durable {
             self.journal.write(Kind::DeleteQueue(id.0));
         }
-        match (&queue.filter, queue.durable) {
-            (Some(_), true) => self.names.subscriptions.retain(|_, other| *other != id),
-            (Some(_), false) => {}
-            (None, durable) => {
-                self.names.queues.remove(&queue.destination);
-                if durable {
-                    self.advise_destination(&queue.destination, true);
-                }
+        if let Some(definition) = queue.definition() {
+            self.names.subscriptions.remove(&name_of(definition));
+        } else if queue.filter.is_none() {
+            self.names.queues.remove(&queue.destination);
+            if queue.durable {
+                self.advise_destination(&queue.destination, true);
             }
         }
     }

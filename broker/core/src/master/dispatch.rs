@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 
 use super::Master;
 use super::class::{Member, Next};
-use super::consumer::{ConsumerKey, Parked};
+use super::consumer::{ConsumerKey, NUDGE_PAUSE_MIN, Parked};
 use super::timers::Timer;
 use crate::Effect;
 use crate::command::{Delivery, Event};
@@ -50,7 +50,12 @@ impl Master {
         if entry.is_expired(self.now) {
             return self.try_expire(id, entry);
         }
+        if self.withhold_from_bridge(id, class, &entry) {
+            return true;
+        }
         let Some(queue) = self.queues.get_mut(&id) else { return false };
+        // A transfer is logged before it is sent, which does all that a mark would.
+        let needs_mark = queue.classes[class].bound_for.is_none();
         let owner = queue.groups.owner(&entry).filter(|_| queue.exclusives.is_empty());
         let key = owner.unwrap_or(member.key);
         let Some(place) = queue.classes[class].members.iter().position(|member| member.key == key) else {
@@ -58,7 +63,9 @@ impl Master {
             queue.groups.left_to_owner = true;
             return true;
         };
-        if self.consumers[&key].parked.len() >= PARKED_MAX || !self.clear_for_delivery(id, entry.position) {
+        if self.consumers[&key].parked.len() >= PARKED_MAX
+            || (needs_mark && !self.clear_for_delivery(id, entry.position))
+        {
             return false;
         }
 
@@ -123,7 +130,13 @@ impl Master {
         let (Some(consumer), Some(queue)) = (self.consumers.get_mut(&key), self.queues.get(&id)) else {
             return;
         };
+        if consumer.proxy.is_some() {
+            return self.tie(key, id, entry);
+        }
         consumer.unsettled.push(id, entry.position);
+        if consumer.is_capped() && !std::mem::replace(&mut consumer.nudging, true) {
+            self.timers.set(self.now + NUDGE_PAUSE_MIN, Timer::Nudge(key, NUDGE_PAUSE_MIN));
+        }
         self.timers.cancel(consumer.pull.take(), Timer::EndPull(key));
         let delivery = Delivery {
             consumer: key.1,
@@ -132,7 +145,7 @@ impl Master {
             queue: queue.filter.is_none().then(|| queue.destination.clone()),
             redeliveries: queue.stock.view(self.durable.queue(id)).redeliveries(&entry),
             starts_group,
- transfer: None,
+            transfer: None,
         };
         self.effects.push(Effect::Tell(key.0, Event::Delivery(delivery)));
     }

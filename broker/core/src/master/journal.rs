@@ -93,9 +93,14 @@ impl<W> Journal<W> {
         self.items.back().is_some_and(|last| !last.ends_unit)
     }
 
-    /// Whether the next batch has room, so that bulk work may add to it without delaying others.
+    /// Whether the next batch has room, for another message or a piece of one.
     pub fn has_room(&self) -> bool {
         self.queued_bytes < BATCH_BYTES
+    }
+
+    /// Whether even the broker's own bulk work, which goes before producers', should pause.
+    pub fn is_congested(&self) -> bool {
+        self.queued_bytes >= 4 * BATCH_BYTES
     }
 
     pub fn is_settled(&self) -> bool {

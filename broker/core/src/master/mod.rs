@@ -13,11 +13,14 @@ mod cursor;
 mod dead_letter;
 mod destinations;
 mod dispatch;
+mod held;
 mod job;
 mod journal;
 mod marks;
+mod network;
 mod publish;
 mod queue;
+mod room;
 mod routing;
 mod schedule;
 mod send;
@@ -41,7 +44,7 @@ pub use job::Job;
 
 use crate::audit::Audit;
 use crate::command::{Command, ConnectionId, Event, Reply};
-use crate::durable::{Checkpoint, Durable, Outcomes};
+use crate::durable::{Checkpoint, Durable, LinkKey, Outcomes};
 use crate::entry::{Position, QueueId};
 use crate::message::{FormatError, MessageId};
 use crate::settings::Settings;
@@ -49,11 +52,13 @@ use crate::{Effect, Proposal, Refusal, Request, Sequence, Timestamp};
 use connection::{Connection, Directory};
 use consumer::{Consumer, ConsumerKey};
 use destinations::Names;
+use held::Admission;
 use journal::Journal;
+use network::Network;
 use queue::Queue;
 use routing::Routes;
 use schedule::Scheduler;
-use send::Admission;
+use send::Origin;
 use timers::Timers;
 use transaction::{Transaction, TransactionKey};
 
@@ -91,6 +96,7 @@ pub(crate) struct Master {
     transactions: BTreeMap<TransactionKey, Transaction>,
     outcomes: Outcomes,
     scheduler: Scheduler,
+    network: Network,
     jobs_running: usize,
 }
 
@@ -106,6 +112,9 @@ enum Waiter {
     SchedulerIdle,
     SchedulerCommanded,
     Forgotten,
+    /// The transfers of the link up to this number may be sent.
+    Tied(LinkKey, u64),
+    Untied(LinkKey, u64),
 }
 
 /// When a command's reply may go out.
@@ -122,12 +131,13 @@ impl Answer {
 }
 
 impl Master {
-    pub fn new(durable: Durable, settings: Arc<Settings>, now: Timestamp) -> Self {
+    pub fn new(durable: Durable, settings: Arc<Settings>, broker_id: &str, now: Timestamp) -> Self {
         let block = durable.block();
         let name: String = settings.broker_name.chars().filter(char::is_ascii_alphanumeric).collect();
         let mut master = Self {
             outcomes: durable.branches().outcomes.clone(),
             names: Names::new(now + settings.limits.temporary_grace),
+            network: Network::new(durable.network(), broker_id),
             durable,
             settings,
             now,
@@ -157,6 +167,7 @@ impl Master {
         };
         master.adopt_queues();
         master.adopt_branches();
+        master.adopt_links();
         master
     }
 
@@ -165,8 +176,8 @@ impl Master {
     }
 
     pub fn durable(&self) -> &Durable {
-&self.durable
-}
+        &self.durable
+    }
 
     pub fn set_time(&mut self, now: Timestamp) {
         self.now = now;
@@ -177,6 +188,10 @@ impl Master {
     }
 
     pub fn handle(&mut self, connection: ConnectionId, request: Request, command: Command) {
+        if matches!(command, Command::Send { .. } | Command::Bridge(_)) {
+            // Those that have waited go first.
+            self.retry_held();
+        }
         let answer = self.execute(connection, request, command);
         self.answer(connection, request, answer);
     }
@@ -194,7 +209,8 @@ impl Master {
         let key = |consumer| ConsumerKey(from, consumer);
         match command {
             Command::Send { lane, transaction, message } => {
-                return self.send(from, request, lane, transaction, message);
+                let origin = Origin::Client(transaction.map(|id| TransactionKey::new(from, id)));
+                return self.send(from, request, lane, origin, message);
             }
             Command::Open(client) => return self.open(from, client).map(|()| Answer::Now),
             Command::AddProducer { producer, name, destination } => {
@@ -219,7 +235,7 @@ impl Master {
             Command::Rollback(transaction) => self.rollback(from, transaction)?,
             Command::CreateDestination(destination) => self.create_destination(from, &destination)?,
             Command::DeleteDestination(destination) => self.delete_destination(from, &destination)?,
-            Command::Bridge(_) => return Err(Refusal::IllegalState(String::new())),
+            Command::Bridge(command) => return self.bridge(from, request, command),
             Command::Unsubscribe { name } => self.unsubscribe(from, name)?,
         }
         Ok(if request.id.is_some() { Answer::DONE } else { Answer::Now })
@@ -286,6 +302,8 @@ impl Master {
             Waiter::ConsumerAdded(consumer) => self.activate(consumer),
             Waiter::SchedulerIdle => self.scheduler.busy = false,
             Waiter::SchedulerCommanded => self.scheduler.commands -= 1,
+            Waiter::Tied(link, number) => self.tied(link, number),
+            Waiter::Untied(link, number) => self.untied(link, number),
             Waiter::Forgotten => self.forgetting = false,
         }
     }

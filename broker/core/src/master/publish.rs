@@ -58,31 +58,38 @@ impl Master {
         }
     }
 
+    pub(super) fn is_audited(&self, stamp: Stamp) -> bool {
+        self.recent.contains(stamp) || self.durable.audit().contains(stamp)
+    }
+
     pub(super) fn is_resend(&self, head: &Head) -> bool {
-        Stamp::of(&head.id)
-            .is_some_and(|stamp| self.recent.contains(stamp) || self.durable.audit().contains(stamp))
+        Stamp::all_of(head).any(|stamp| self.is_audited(stamp))
     }
 
     /// Remembers a send that is being stored: across failover too, if it is `durable`.
     pub(super) fn audit(&mut self, head: &Head, durable: bool) {
-        let Some(record) = Stamp::of(&head.id).map(Stamp::record) else { return };
-        self.recent.add(&record);
+        Stamp::all_of(head).for_each(|stamp| self.audit_stamp(stamp, durable));
+    }
+
+    pub(super) fn audit_stamp(&mut self, stamp: Stamp, durable: bool) {
+        self.recent.add(&stamp.record());
         if let Some(count) = self.recent.excess(self.settings.limits.audit_ranges) {
             self.recent.forget(count);
         }
         if durable {
-            self.journal.write(Kind::Audit(record));
+            self.journal.write(Kind::Audit(stamp.record()));
         }
     }
 
-    /// Adds a copy to each target, taking over the caller's reference to the body. `head` is as amended.
+    /// Adds a copy of the entry to each target, taking over the caller's reference to the body. `head` is as amended.
     pub(super) fn publish(
         &mut self,
         head: &Head,
-        body: Body,
+        entry: Entry,
         targets: Vec<Target>,
         amendment: Option<&Amendment>,
     ) {
+        let body = entry.body();
         match targets.len() {
             0 => self.release(body),
             copies @ 2.. if body.home == Home::Scratch => {
@@ -90,7 +97,6 @@ impl Master {
             }
             _ => {}
         }
-        let entry = Entry::new(head, body, self.now);
         for Target { queue, renamed } in targets {
             let mut amendment = amendment.cloned();
             if renamed.is_some() {

@@ -1,11 +1,13 @@
 //! The one kind of queue. A named queue, a temporary one and a subscription differ only in their way in.
 
+use ferrymq_proto::record as pb;
 use rustc_hash::FxHashMap;
 
-use super::class::{Class, ClassId, Member};
+use super::class::{Class, Member};
 use super::consumer::ConsumerKey;
 use super::cursor::Cursor;
 use super::marks::Lookahead;
+use super::network::Forwarding;
 use super::routing::Filter;
 use super::stock::{Amount, Stock, View};
 use crate::entry::{Entry, Position};
@@ -33,6 +35,7 @@ pub(super) struct Queue {
     /// Consumers that asked to be the only one, by priority and then by age. The first is.
     pub exclusives: Vec<Member>,
     pub groups: Groups,
+    pub forwarding: Forwarding,
     /// Finds what a `drop-oldest` policy drops.
     pub sweeper: Cursor,
     /// The sum of its consumers' prefetches, each at least 1.
@@ -66,6 +69,7 @@ impl Queue {
             browsers: Vec::new(),
             exclusives: Vec::new(),
             groups: Groups::default(),
+            forwarding: Forwarding::default(),
             sweeper: Cursor::default(),
             window: 0,
             deliveries: 0,
@@ -98,6 +102,16 @@ impl Queue {
         self.classes.iter().chain(&self.browsers).flat_map(|class| &class.members).map(|member| member.key)
     }
 
+    /// Whether it has consumers other than bridges.
+    pub fn is_attended(&self) -> bool {
+        self.classes.iter().chain(&self.browsers).any(|class| class.bound_for.is_none())
+    }
+
+    /// What defines it, if it is a durable subscription.
+    pub fn definition(&self) -> Option<&pb::DurableSubscription> {
+        self.filter.as_ref()?.definition.as_ref()
+    }
+
     /// Whether messages that are already confirmed may yet turn out to be deliverable.
     pub fn is_searching(&self) -> bool {
         self.awake
@@ -105,12 +119,14 @@ impl Queue {
             || self.classes.iter().chain(&self.browsers).any(|class| class.scanning)
     }
 
-    /// `id` is used if the selector is new to this queue.
-    pub fn attach(&mut self, member: Member, selector: Option<Selector>, exclusive: bool, id: ClassId) {
-        let text = selector.as_ref().map(Selector::text);
-        let known = self.classes.iter().position(|class| class.selector.as_ref().map(Selector::text) == text);
-        let at = known.unwrap_or_else(|| {
-            self.classes.push(Class::new(id, selector, Cursor::default()));
+    /// The member joins a class like `class` if the queue has one, and else `class` itself.
+    pub fn attach(&mut self, member: Member, class: Class, exclusive: bool) {
+        let is_like = |other: &Class| {
+            other.bound_for == class.bound_for
+                && other.selector.as_ref().map(Selector::text) == class.selector.as_ref().map(Selector::text)
+        };
+        let at = self.classes.iter().position(is_like).unwrap_or_else(|| {
+            self.classes.push(class);
             self.classes.len() - 1
         });
         self.classes[at].join(member);

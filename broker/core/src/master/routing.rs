@@ -1,7 +1,10 @@
 //! Finds the queues that a message goes to: composites, forwards, subscriptions and virtual topics.
 
+use ferrymq_proto::record as pb;
+
 use super::Master;
 use super::consumer::ConsumerKey;
+use super::network::Coverage;
 use crate::destination::pattern_matches;
 use crate::entry::QueueId;
 use crate::message::Head;
@@ -21,16 +24,24 @@ pub(super) struct Routes {
 }
 
 /// What a subscription takes.
+#[derive(Default)]
 pub(super) struct Filter {
     pub topics: Vec<Destination>,
     pub selector: Option<Selector>,
     /// For `noLocal`: the subscriber's own name as a sender.
     pub except_from: Option<String>,
+    /// Set on durable subscriptions.
+    pub definition: Option<pb::DurableSubscription>,
+    /// The bridges by which a durable subscription came here.
+    pub reach: Vec<Coverage>,
 }
 
 impl Filter {
     pub fn accepts(&self, topic: &Destination, head: &Head, sender: Option<&str>) -> bool {
-        self.topics.iter().any(|pattern| pattern.matches(topic))
+        // A durable subscription collects each message once, at the broker where it is published.
+        (self.definition.is_none() || head.path.is_empty())
+            && self.topics.iter().any(|pattern| pattern.matches(topic))
+            && self.reach.iter().all(|bridge| bridge.carries(topic))
             && (sender.is_none() || self.except_from.as_deref() != sender)
             && self.selector.as_ref().is_none_or(|selector| selector.matches(head, 0))
     }
@@ -41,6 +52,16 @@ pub(super) struct Target {
     pub queue: QueueId,
     /// The topic of a subscription's copy, where the message itself names another destination.
     pub renamed: Option<Destination>,
+}
+
+impl Target {
+    pub fn whole(queue: QueueId) -> Self {
+        Self { queue, renamed: None }
+    }
+
+    pub fn subscription(queue: QueueId, topic: &Destination, head: &Head) -> Self {
+        Self { queue, renamed: (*topic != head.destination).then(|| topic.clone()) }
+    }
 }
 
 impl VirtualTopic {
@@ -131,28 +152,32 @@ impl Master {
         sender: Option<&str>,
     ) -> Vec<Target> {
         let mut targets = Vec::new();
-        let whole = |queue| Target { queue, renamed: None };
         for addressee in addressees {
             match addressee.kind {
-                DestinationKind::Queue => targets.push(whole(self.named_queue(addressee))),
-                DestinationKind::TemporaryQueue => targets.extend(self.names.queue(addressee).map(whole)),
-                DestinationKind::TemporaryTopic => targets.extend(self.subscribers(addressee, head, sender)),
-                DestinationKind::Topic => {
+                DestinationKind::Queue => targets.push(Target::whole(self.named_queue(addressee))),
+                DestinationKind::TemporaryQueue => {
+                    targets.extend(self.names.queue(addressee).map(Target::whole))
+                }
+                DestinationKind::Topic | DestinationKind::TemporaryTopic => {
                     self.touch_topic(addressee);
                     targets.extend(self.subscribers(addressee, head, sender));
-                    let fed = self.routes.virtual_queues.matching(&addressee.name).into_iter();
-                    let rules = &self.settings.virtual_topics;
-                    targets.extend(
-                        fed.filter(|&(_, rule)| pattern_matches(&rules[rule].topic, &addressee.name))
-                            .map(|(queue, _)| whole(queue)),
-                    );
+                    targets.extend(self.virtual_queues(addressee).into_iter().map(Target::whole));
+                    targets.extend(self.outboxes(addressee, head));
                 }
             }
         }
         // A queue that is reached twice gets one copy.
-        targets.sort_by_key(|target| target.queue);
-        targets.dedup_by_key(|target| target.queue);
+        targets.sort();
+        targets.dedup();
         targets
+    }
+
+    pub(super) fn virtual_queues(&self, topic: &Destination) -> Vec<QueueId> {
+        let rules = &self.settings.virtual_topics;
+        let feeds =
+            |rule: usize| !topic.kind.is_temporary() && pattern_matches(&rules[rule].topic, &topic.name);
+        let fed = self.routes.virtual_queues.matching(&topic.name).into_iter();
+        fed.filter_map(|(queue, rule)| feeds(rule).then_some(queue)).collect()
     }
 
     /// Routes a message that was accepted earlier, and so cannot be refused any more.
@@ -164,9 +189,8 @@ impl Master {
     pub(super) fn subscribers(&self, topic: &Destination, head: &Head, sender: Option<&str>) -> Vec<Target> {
         let accepts =
             |id: &QueueId| self.queues[id].filter.as_ref().is_some_and(|f| f.accepts(topic, head, sender));
-        let renamed = (*topic != head.destination).then_some(topic);
         let candidates = self.routes.subscriptions.matching(&topic.name).into_iter();
-        candidates.filter(accepts).map(|queue| Target { queue, renamed: renamed.cloned() }).collect()
+        candidates.filter(accepts).map(|queue| Target::subscription(queue, topic, head)).collect()
     }
 
     pub(super) fn has_subscribers(&self, topic: &Destination) -> bool {

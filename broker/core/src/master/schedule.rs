@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::job::Job;
 use super::{Master, Waiter};
 use crate::durable::{Schedule, ScheduleKey};
-use crate::entry::Body;
+use crate::entry::{Body, Entry};
 use crate::message::{Amendment, Head, Properties, Value};
 use crate::timetable::{Timetable, Turn, whole_number};
 use crate::{Destination, Refusal, Sequence, Timestamp};
@@ -185,6 +185,6 @@ impl Master {
             Properties(vec![(Timetable::JOB_ID.to_owned(), Value::Text(head.id.to_string()))]);
         amendment.clone().apply(&mut head);
         let targets = self.route_accepted(&head, None);
-        self.publish(&head, body, targets, Some(&amendment));
+        self.publish(&head, Entry::new(&head, body, self.now), targets, Some(&amendment));
     }
 }

@@ -35,7 +35,9 @@ impl Master {
             Outcome::Seen => drop(self.change_credit(key, |consumer| consumer.unsettled.mark_seen(span))),
             Outcome::Consumed(Some(id)) => self.settle_in(TransactionKey::new(key.0, id), key, span),
             Outcome::Consumed(None) => self.settle_each(key, span, Self::consume),
-            Outcome::Released => self.settle_each(key, span, |master, queue, entry| master.fail(queue, entry.position, true)),
+            Outcome::Released => {
+                self.settle_each(key, span, |master, queue, entry| master.fail(queue, entry.position, true))
+            }
             Outcome::Expired => self.settle_each(key, span, Self::expire),
             Outcome::Rejected(rejection) => self.settle_each(key, span, |master, queue, entry| {
                 master.dead_letter(queue, entry, Cause::Rejected(rejection.clone()));
@@ -72,6 +74,7 @@ impl Master {
     pub(super) fn leave(&mut self, id: QueueId, entry: Entry) {
         let Some(queue) = self.queues.get_mut(&id) else { return };
         queue.stock.leave(&entry);
+        queue.forwarding.left(&entry);
         queue.last_used = self.now;
         self.messages -= 1;
         self.admission.message_left(std::mem::take(&mut queue.holds_producers));

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::backlog::Backlog;
 use crate::durable::StoredQueue;
-use crate::entry::{Entry, Marks, Position, RANKS};
+use crate::entry::{Entry, Marks, Position};
 use crate::{Sequence, Timestamp};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -75,12 +75,8 @@ pub(super) struct Stock {
 
 impl Stock {
     pub fn over(backlog: &Backlog) -> Self {
-        let mut stock =
-            Self { total: Amount { messages: backlog.len(), bytes: backlog.bytes() }, ..Self::default() };
-        (0..RANKS)
-            .filter_map(|rank| backlog.last_until(Position::end_of(rank)))
-            .for_each(|last| stock.last.raise(last.position));
-        stock
+        let total = Amount { messages: backlog.len(), bytes: backlog.bytes() };
+        Self { total, last: backlog.last_of_each_rank(), ..Self::default() }
     }
 
     pub fn view<'a>(&'a self, stored: Option<&'a StoredQueue>) -> View<'a> {

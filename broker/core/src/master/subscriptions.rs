@@ -3,11 +3,19 @@
 use ferrymq_proto::record as pb;
 
 use super::Master;
+use super::network::Coverage;
 use super::routing::Filter;
 use crate::command::{ConnectionId, Subscription};
 use crate::entry::QueueId;
 use crate::selector::Selector;
 use crate::{Destination, DestinationKind, Refusal};
+
+/// The client id and the name of a durable subscription.
+pub(super) type SubscriptionName = (String, String);
+
+pub(super) fn name_of(definition: &pb::DurableSubscription) -> SubscriptionName {
+    (definition.client_id.clone(), definition.name.clone())
+}
 
 impl Filter {
     /// The name and the selector were checked when the subscription was made.
@@ -16,6 +24,8 @@ impl Filter {
             topics: topic.parts().unwrap_or_default(),
             selector: durable.selector.as_deref().and_then(|text| Selector::parse(text).ok()),
             except_from: durable.no_local.then(|| durable.client_id.clone()),
+            definition: Some(durable.clone()),
+            reach: durable.reach.iter().map(Coverage::from).collect(),
         }
     }
 }
@@ -48,7 +58,7 @@ impl Master {
                 name: name.clone(),
                 selector: selector.map(|selector| selector.text().to_owned()),
                 no_local: subscription.no_local,
-..Default::default()
+                ..Default::default()
             };
             let id = self.durable_subscription(&subscription.destination, durable)?;
             self.create_destination(from, &subscription.destination)?;
@@ -57,34 +67,41 @@ impl Master {
 
         let mut ids = Vec::new();
         for queue in &queues {
-            // A pattern on the consumer side of a virtual topic is also a queue, which collects what it matches.
-            let collects =
-                self.settings.virtual_topics.iter().any(|rule| rule.feed_of(&queue.name).is_some());
-            if !queue.is_pattern() || (collects && !subscription.browser) {
-                ids.push(self.checked_queue(queue)?);
-            }
-            if queue.is_pattern() {
-                ids.extend(self.names.queues_where(|name| queue.matches(name)));
-            }
+            ids.extend(self.queues_named(queue, !subscription.browser)?);
         }
         ids.sort_unstable();
         ids.dedup();
         if let Some(first) = topics.first().cloned() {
-            let plain =
-                topics.iter().filter(|topic| topic.kind == DestinationKind::Topic && !topic.is_pattern());
-            plain.for_each(|topic| self.touch_topic(topic));
+            topics.iter().filter(|topic| !topic.is_pattern()).for_each(|topic| self.touch_topic(topic));
             let except_from = subscription.no_local.then(|| self.connection(from).sender.to_string());
-            ids.push(
-                self.create_live_queue(
-                    first,
-                    Some(Filter { topics, selector: selector.cloned(), except_from }),
-                ),
-            );
+            ids.push(self.create_live_queue(
+                first,
+                Some(Filter { topics, selector: selector.cloned(), except_from, ..Filter::default() }),
+            ));
         }
         Ok(ids)
     }
 
-    fn client_id(&self, from: ConnectionId) -> Result<String, Refusal> {
+    /// The queue of a plain name, which is created if need be, or the queues that a pattern matches.
+    pub(super) fn queues_named(
+        &mut self,
+        name: &Destination,
+        consuming: bool,
+    ) -> Result<Vec<QueueId>, Refusal> {
+        if name.kind.is_temporary() {
+            return Ok(self.names.queue(name).into_iter().collect());
+        }
+        if !name.is_pattern() {
+            return Ok(vec![self.checked_queue(name)?]);
+        }
+        // A pattern on the consumer side of a virtual topic is also a queue, which collects what it matches.
+        if consuming && self.settings.virtual_topics.iter().any(|rule| rule.feed_of(&name.name).is_some()) {
+            self.checked_queue(name)?;
+        }
+        Ok(self.names.queues_where(|queue| name.matches(queue)))
+    }
+
+    pub(super) fn client_id(&self, from: ConnectionId) -> Result<String, Refusal> {
         let missing = || Refusal::IllegalState("a durable subscription needs a client id".to_owned());
         self.connection(from).client.client_id.clone().ok_or_else(missing)
     }
@@ -95,30 +112,39 @@ impl Master {
         topic: &Destination,
         durable: pb::DurableSubscription,
     ) -> Result<QueueId, Refusal> {
-        let key = (durable.client_id.clone(), durable.name.clone());
-        match self.idle_subscription(&key)? {
+        let name = name_of(&durable);
+        let existing = self.idle_subscription(&name)?;
+        match existing.filter(|&id| self.is_defined_as(id, topic, &durable)) {
             Some(id) => {
-                let queue = &self.queues[&id];
-                let same = queue.filter.as_ref().is_some_and(|filter| {
-                    filter.selector.as_ref().map(Selector::text) == durable.selector.as_deref()
-                        && filter.except_from.is_some() == durable.no_local
-                });
-                if same && queue.destination == *topic {
-                    return Ok(id);
-                }
-                self.delete_queue(id);
+                self.bring_home(id);
+                Ok(id)
             }
-            None => self.check_room_for_destination()?,
+            None => {
+                if existing.is_none() {
+                    self.check_room_for_destination()?;
+                }
+                let version = self.next_version(&name);
+                Ok(self.replace_subscription(topic, pb::DurableSubscription { version, ..durable }))
+            }
         }
-        let id = self.create_durable_queue(topic, Some(durable));
-        self.names.subscriptions.insert(key, id);
-        Ok(id)
+    }
+
+    pub(super) fn is_defined_as(
+        &self,
+        id: QueueId,
+        topic: &Destination,
+        other: &pb::DurableSubscription,
+    ) -> bool {
+        let queue = &self.queues[&id];
+        let same =
+            |own: &pb::DurableSubscription| own.selector == other.selector && own.no_local == other.no_local;
+        queue.destination == *topic && queue.definition().is_some_and(same)
     }
 
     /// Refuses if the subscription has a consumer.
-    fn idle_subscription(&self, key: &(String, String)) -> Result<Option<QueueId>, Refusal> {
+    fn idle_subscription(&self, key: &SubscriptionName) -> Result<Option<QueueId>, Refusal> {
         match self.names.subscriptions.get(key) {
-            Some(id) if self.queues[id].consumers().next().is_some() => Err(Refusal::InUse(format!(
+            Some(id) if self.queues[id].is_attended() => Err(Refusal::InUse(format!(
                 "the durable subscription {:?} of client {:?} is in use",
                 key.1, key.0
             ))),
@@ -131,7 +157,9 @@ impl Master {
         let missing = || {
             Refusal::InvalidDestination(format!("client {:?} has no durable subscription {:?}", key.0, key.1))
         };
-        self.delete_queue(self.idle_subscription(&key)?.ok_or_else(missing)?);
+        let id = self.idle_subscription(&key)?.ok_or_else(missing)?;
+        self.end_subscription(id);
+        self.delete_queue(id);
         Ok(())
     }
 }

@@ -3,18 +3,21 @@
 //! They are live state. A client that reconnects creates its own again, but a reply may get there first. So an
 //! owner's lost socket leaves them for a grace period, and just after a takeover a reconnected sender revives them.
 
+use std::collections::BTreeSet;
+
 use super::Master;
+use super::network::{Demand, InterestKey};
 use super::timers::Timer;
 use crate::command::ConnectionId;
 use crate::{Destination, Refusal, Timestamp};
 
 pub(super) enum Temporary {
-    Owned(ConnectionId),
+    /// With the id under which the network knows of it.
+    Owned(ConnectionId, u64),
+    /// Another broker's, for as long as one of these interests says so.
+    Remote(BTreeSet<InterestKey>),
     /// Waits for the client with this id, or if it is not known, for whoever creates it.
-    Orphan {
-        owner: Option<String>,
-        until: Timestamp,
-    },
+    Orphan { owner: Option<String>, until: Timestamp },
 }
 
 fn foreign(destination: &Destination) -> Refusal {
@@ -33,7 +36,9 @@ impl Master {
                 self.check_per_connection("temporary destinations", connection.temporaries.len())?;
                 self.add_temporary(destination)?;
             }
-            Some(Temporary::Owned(owner)) if *owner == from => {}
+            Some(Temporary::Owned(owner, _)) if *owner == from => return Ok(()),
+            // The client has failed over from another broker of the network.
+            Some(Temporary::Remote(_)) if connection.client.resumed => {}
             Some(Temporary::Orphan { owner, until })
                 if owner.as_ref().is_none_or(|id| *id == connection.client.id) =>
             {
@@ -41,7 +46,8 @@ impl Master {
             }
             Some(_) => return Err(foreign(destination)),
         }
-        self.names.temporaries.insert(destination.clone(), Temporary::Owned(from));
+        let interest = self.add_own_interest(Demand::Temporary(destination.clone()));
+        self.names.temporaries.insert(destination.clone(), Temporary::Owned(from, interest));
         self.connection_mut(from).temporaries.insert(destination.clone());
         Ok(())
     }
@@ -49,26 +55,79 @@ impl Master {
     fn add_temporary(&mut self, destination: &Destination) -> Result<(), Refusal> {
         self.check_room_for_destination()?;
         if destination.kind.is_queue() {
-            self.create_live_queue(destination.clone(), None);
+            let id = self.create_live_queue(destination.clone(), None);
+            self.attach_watchers(id, destination);
         }
         self.advise_destination(destination, false);
         Ok(())
     }
 
-    pub(super) fn orphan_temporary(&mut self, destination: Destination) {
-        let owner = match self.names.temporaries.get(&destination) {
-            Some(Temporary::Owned(owner)) => Some(self.connection(*owner).client.id.clone()),
-            _ => None,
+    /// Returns who owned it.
+    fn disown(&mut self, destination: &Destination) -> Option<ConnectionId> {
+        let &Temporary::Owned(owner, interest) = self.names.temporaries.get(destination)? else {
+            return None;
         };
+        self.connection_mut(owner).temporaries.remove(destination);
+        self.withdraw_own_interest(interest);
+        Some(owner)
+    }
+
+    /// Another broker has it.
+    pub(super) fn mirror_temporary(&mut self, destination: &Destination, interest: InterestKey) {
+        match self.names.temporaries.get_mut(destination) {
+            Some(Temporary::Owned(..)) => return,
+            Some(Temporary::Remote(interests)) => {
+                interests.insert(interest);
+                return;
+            }
+            Some(&mut Temporary::Orphan { until, .. }) => {
+                self.timers.cancel(Some(until), Timer::RemoveOrphan(destination.clone()))
+            }
+            None => {
+                if self.add_temporary(destination).is_err() {
+                    return;
+                }
+            }
+        }
+        self.names.temporaries.insert(destination.clone(), Temporary::Remote([interest].into()));
+    }
+
+    /// With `cut_off`, the other broker may have it still.
+    pub(super) fn unmirror_temporary(
+        &mut self,
+        destination: &Destination,
+        interest: &InterestKey,
+        cut_off: bool,
+    ) {
+        let Some(Temporary::Remote(interests)) = self.names.temporaries.get_mut(destination) else { return };
+        interests.remove(interest);
+        match interests.is_empty() {
+            true if cut_off => self.orphan_temporary(destination.clone()),
+            true => self.remove_temporary(destination),
+            false => {}
+        }
+    }
+
+    /// Makes sure that it exists for a while, in which its owner may turn up.
+    pub(super) fn expect_temporary(&mut self, destination: &Destination) -> Result<(), Refusal> {
+        if !self.names.temporaries.contains_key(destination) {
+            self.add_temporary(destination)?;
+            self.orphan_temporary(destination.clone());
+        }
+        Ok(())
+    }
+
+    pub(super) fn orphan_temporary(&mut self, destination: Destination) {
+        let owner = self.disown(&destination).map(|owner| self.connection(owner).client.id.clone());
         let until = self.now + self.settings.limits.temporary_grace;
         self.timers.set(until, Timer::RemoveOrphan(destination.clone()));
         self.names.temporaries.insert(destination, Temporary::Orphan { owner, until });
     }
 
     pub(super) fn remove_temporary(&mut self, destination: &Destination) {
-        let Some(temporary) = self.names.temporaries.remove(destination) else { return };
-        if let Temporary::Owned(owner) = temporary {
-            self.connection_mut(owner).temporaries.remove(destination);
+        self.disown(destination);
+        if self.names.temporaries.remove(destination).is_none() {
+            return;
         }
         if let Some(queue) = self.names.queue(destination) {
             self.delete_queue(queue);
@@ -84,7 +143,7 @@ impl Master {
     ) -> Result<(), Refusal> {
         match self.names.temporaries.get(destination) {
             None => Ok(()),
-            Some(Temporary::Owned(owner)) if *owner == from => Ok(()),
+            Some(Temporary::Owned(owner, _)) if *owner == from => Ok(()),
             Some(_) => Err(foreign(destination)),
         }
     }
@@ -103,8 +162,6 @@ impl Master {
                 "the temporary destination {name:?} does not exist any more"
             )));
         }
-        self.add_temporary(destination)?;
-        self.orphan_temporary(destination.clone());
-        Ok(())
+        self.expect_temporary(destination)
     }
 }

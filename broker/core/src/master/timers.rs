@@ -1,6 +1,7 @@
 //! Everything that the master does because time has passed, except [schedules](super::schedule).
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use super::Master;
 use super::consumer::ConsumerKey;
@@ -14,6 +15,9 @@ pub(super) enum Timer {
     Expire(QueueId),
     Redeliver(QueueId, Position),
     EndPull(ConsumerKey),
+    /// With the pause before the next one.
+    Nudge(ConsumerKey, Duration),
+    ReviewStranded(QueueId),
     RemoveIdleQueue(QueueId),
     RemoveIdleTopic(Destination),
     RemoveOrphan(Destination),
@@ -53,6 +57,8 @@ impl Master {
                 None => return,
                 Some(Timer::Expire(queue)) => self.expire_due(queue),
                 Some(Timer::Redeliver(queue, position)) => self.make_ready(queue, position),
+                Some(Timer::Nudge(consumer, pause)) => self.nudge(consumer, pause),
+                Some(Timer::ReviewStranded(queue)) => self.review_stranded(queue),
                 Some(Timer::EndPull(consumer)) => self.end_pull(consumer),
                 Some(Timer::RemoveIdleQueue(queue)) => self.remove_queue_if_idle(queue),
                 Some(Timer::RemoveIdleTopic(topic)) => self.remove_topic_if_idle(topic),

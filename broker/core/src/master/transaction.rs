@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use super::Master;
 use super::consumer::ConsumerKey;
 use super::routing::Target;
+use super::send::Plan;
 use super::stock::Amount;
 use super::unsettled::Held;
 use crate::Refusal;
@@ -123,15 +124,16 @@ impl Master {
 
     pub(super) fn add_to_transaction(
         &mut self,
+        from: ConnectionId,
         key: &TransactionKey,
         head: Head,
         body: Body,
-        sender: &str,
         to: &[Target],
     ) {
+        let sender = self.connection(from).sender.to_string();
         let transaction = self.transactions.get_mut(key).expect("the send has just been checked");
         transaction.bytes += u64::from(body.size);
-        transaction.sends.push((body, head, Some(sender.to_owned())));
+        transaction.sends.push((body, head, Some(sender)));
         for target in to.iter().filter(|target| self.queues[&target.queue].limit().1 == WhenFull::Refuse) {
             *transaction.sent_to.entry(target.queue).or_default() += Amount::of(body.size);
         }
@@ -196,10 +198,11 @@ impl Master {
                 continue;
             }
             self.audit(&head, body.home == Home::Log);
-            let timetable = Timetable::of(&head.properties).unwrap_or_default();
-            let targets =
-                if timetable.is_some() { Vec::new() } else { self.route_accepted(&head, sender.as_deref()) };
-            self.release_to_queues(&head, body, timetable, targets);
+            let plan = match Timetable::of(&head.properties) {
+                Ok(Some(timetable)) => Plan::Schedule(timetable),
+                _ => Plan::Queues(self.route_accepted(&head, sender.as_deref())),
+            };
+            self.carry_out(plan, &head, body);
         }
         Ok(())
     }

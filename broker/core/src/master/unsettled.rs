@@ -19,6 +19,7 @@ pub(super) struct Held {
 pub(super) struct Unsettled {
     list: VecDeque<Held>,
     deliveries: u64,
+    deliveries_last_asked: u64,
     /// The application has had the deliveries with lower serials. They take no room in the window.
     seen_below: u64,
     /// The latest delivery that has been taken out again.
@@ -29,6 +30,11 @@ impl Unsettled {
     pub fn push(&mut self, queue: QueueId, position: Position) {
         self.list.push_back(Held { queue, position, serial: self.deliveries });
         self.deliveries += 1;
+    }
+
+    /// Whether anything has been delivered since this was last asked.
+    pub fn has_grown(&mut self) -> bool {
+        std::mem::replace(&mut self.deliveries_last_asked, self.deliveries) != self.deliveries
     }
 
     fn count_below(&self, serial: u64) -> usize {

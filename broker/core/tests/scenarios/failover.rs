@@ -80,6 +80,16 @@ fn an_orderly_close_leaves_exact_counts() {
 }
 
 #[test]
+fn after_a_restore_everything_is_flagged() {
+    let mut rig = Rig::new();
+    rig.fill("q", &["old"]);
+    rig.broker_id = "restored".into();
+    rig.fail_over();
+    rig.fill("q", &["new"]);
+    assert_eq!(counts(&rig.drain("q")), [("old", 1), ("new", 0)]);
+}
+
+#[test]
 fn non_persistent_messages_end_with_the_epoch() {
     let mut rig = Rig::new();
     rig.send_all([fleeting(queue("q"), "a"), message(queue("q"), "b")]);
@@ -119,4 +129,14 @@ fn a_reply_that_beats_the_owner_of_a_temporary_queue_to_the_new_master_waits_for
     rig.wait(1_000);
     assert!(rig.call(replier, send(0, None, message(replies, "too late"))).is_err());
     assert!(rig.scratch.is_empty());
+}
+
+#[test]
+fn a_deduplication_key_counts_for_one_destination_whoever_sends_it() {
+    let mut rig = Rig::new();
+    let keyed = |to, text| tagged(queue(to), text, "x-deduplication-id", "order-17".into());
+    rig.send_all([keyed("q", "first")]);
+    rig.fail_over();
+    rig.send_all([keyed("q", "again"), keyed("other", "elsewhere")]);
+    assert_eq!(texts(&[rig.drain("q"), rig.drain("other")].concat()), ["first", "elsewhere"]);
 }

@@ -160,3 +160,33 @@ fn only_an_empty_unused_queue_is_removed_as_idle() {
     rig.fail_over();
     assert_eq!(["full", "watched", "idle"].map(|name| rig.stats(name).is_some()), [true, true, false]);
 }
+
+#[test]
+fn a_consumer_that_is_stuck_at_its_cap_is_prompted_and_may_pull() {
+    let mut rig = Rig::with_policy(|rule| rule.max_prefetch = Some(1));
+    rig.fill("q", &["a", "b"]);
+    let consumer = rig.consume(from(queue("q")));
+    rig.events.clear();
+    rig.wait(20);
+    assert!(rig.was_told(consumer.0, &Event::PrefetchCapped { consumer: consumer.1, prefetch: 1 }));
+    for expected in [&["b"][..], &[]] {
+        rig.ask(consumer.0, Command::Pull { consumer: consumer.1, wait: Some(Duration::ZERO) });
+        assert_eq!(texts(&rig.received(consumer)), expected);
+    }
+    assert!(!rig.was_told(consumer.0, &Event::Nothing(consumer.1)));
+}
+
+#[test]
+fn little_is_written_after_the_disk_has_filled_however_many_producers_there_are() {
+    let mut rig = Rig::new();
+    let producers: Vec<_> = (0..50).map(|_| rig.connect()).collect();
+    rig.stalled = true;
+    for (n, &producer) in producers.iter().cycle().take(200).enumerate() {
+        rig.ask(producer, send(0, None, large(&n.to_string(), 100_000)));
+    }
+    rig.core().set_pressure(true, false);
+    rig.resume();
+    assert!(rig.batches.iter().sum::<usize>() < 2 << 20);
+    rig.core().set_pressure(false, false);
+    assert_eq!(rig.drain("q").len(), 200);
+}

@@ -4,6 +4,8 @@ mod consuming;
 mod dead_letters;
 mod failover;
 mod limits;
+mod net;
+mod network;
 mod random;
 mod rig;
 mod routing;

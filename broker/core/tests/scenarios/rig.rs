@@ -49,6 +49,7 @@ pub struct Rig {
     pub batches: Vec<usize>,
     pub now: Timestamp,
     pub events: Vec<(ConnectionId, Event<Message>)>,
+    pub broker_id: String,
     ids: u64,
 }
 
@@ -129,6 +130,7 @@ impl Rig {
             batches: Vec::new(),
             now: Timestamp(1_700_000_000_000),
             events: Vec::new(),
+            broker_id: format!("id of {}", settings.broker_name),
             ids: 0,
         };
         rig.fail_over();
@@ -150,7 +152,7 @@ impl Rig {
         self.standby.core.begin_epoch();
         self.master.core.begin_epoch();
         self.master.core.set_time(self.now);
-        self.master.core.lead();
+        self.master.core.lead(&self.broker_id);
         self.run();
     }
 

@@ -1,10 +1,10 @@
 //! Topics, patterns, composites, virtual topics and advisories.
 
-use ferrymq_core::Refusal;
 use ferrymq_core::command::*;
-use ferrymq_core::message::{Subject, Value};
+use ferrymq_core::message::{Envelope, Subject, Value};
 use ferrymq_core::selector::Selector;
 use ferrymq_core::settings::{Composite, Forward};
+use ferrymq_core::{Destination, Refusal};
 
 use crate::rig::*;
 
@@ -111,4 +111,21 @@ fn a_listener_to_advisories_hears_what_exists_and_what_changes() {
     let expected = [("old", false), ("new", false), ("old", true)]
         .map(|(name, gone)| (Subject::Destination(queue(name)), gone));
     assert_eq!(notices.map(|notice| (notice.subject, notice.removed)).collect::<Vec<_>>(), expected);
+}
+
+#[test]
+fn a_mandatory_message_that_nothing_takes_is_refused_and_makes_no_queue() {
+    let mut rig = Rig::new();
+    let producer = rig.connect();
+    let mandatory = |to: &Destination| {
+        let message = Box::new(Envelope::seal(message(to.clone(), &to.name)).mandatory());
+        Command::Send { lane: LaneId(0), transaction: None, message }
+    };
+    for to in [queue("q"), topic("t")] {
+        assert_eq!(rig.call(producer, mandatory(&to)), Err(Refusal::Unroutable(to.clone())));
+        assert_eq!(rig.call(producer, mandatory(&to)), Err(Refusal::Unroutable(to.clone())));
+        let consumer = rig.consume(from(to.clone()));
+        rig.call(producer, mandatory(&to)).unwrap();
+        assert_eq!(rig.received(consumer).len(), 1);
+    }
 }

@@ -30,11 +30,13 @@ impl State {
                     ..Default::default()
                 })
             }),
-            Event::PrefetchCapped { consumer, prefetch } => self.consumers.get(consumer.0).map(|consumer| {
+            // The client goes on batching acknowledgements by the prefetch it asked for, whatever it is told. But
+            // this makes it send those it has, and with a prefetch of 0 it pulls whenever its buffer is empty.
+            Event::PrefetchCapped { consumer, .. } => self.consumers.get(consumer.0).map(|consumer| {
                 Command::from(wire::ConsumerControl {
                     consumer: consumer.id.clone(),
                     destination: Some(consumer.destination.clone()),
-                    prefetch: prefetch.try_into().unwrap_or(i32::MAX),
+                    prefetch: 0,
                     ..Default::default()
                 })
             }),

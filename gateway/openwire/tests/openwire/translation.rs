@@ -91,12 +91,12 @@ async fn a_replayed_consumer_is_added_once_and_waits_for_its_prefetch() {
 }
 
 #[tokio::test]
-async fn a_capped_prefetch_is_announced() {
+async fn a_capped_consumer_is_told_to_pull() {
     let cap = PolicyRule { pattern: queue(), max_prefetch: Some(5), ..PolicyRule::default() };
     let node = Node::with(|settings| settings.policies.push(cap)).await;
     let mut peer = node.peer().await;
     peer.tell(peer.consumer(1, 1000)).await;
-    assert!(matches!(peer.next().await, Command::ConsumerControl(ConsumerControl { prefetch: 5, .. })));
+    assert!(matches!(peer.next().await, Command::ConsumerControl(ConsumerControl { prefetch: 0, .. })));
 }
 
 #[tokio::test]

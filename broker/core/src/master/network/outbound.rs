@@ -1,0 +1,244 @@
+//! Sending a message over a bridge so that it ends up in exactly one broker.
+//!
+//! A transfer gets a number, and its entry is *tied* to the link. The tie is logged before anything is sent, and
+//! holds through link breaks and failovers: the transfer is sent again, under the same number, until it is answered.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use ferrymq_proto::network::SubscriptionName;
+use ferrymq_proto::record::{self as pb, record::Kind};
+
+use crate::bridge::{Answer, LinkStats, Peering, Transfer};
+use crate::command::{ConnectionId, ConsumerId, Delivery, Event};
+use crate::durable::LinkKey;
+use crate::entry::{Entry, Position, QueueId};
+use crate::master::consumer::ConsumerKey;
+use crate::master::stock::Amount;
+use crate::master::{Master, Waiter};
+use crate::{Effect, Refusal, Sequence};
+
+/// How long a message rests that the peer has refused.
+const REFUSED_DELAY: Duration = Duration::from_secs(5);
+
+/// The books of one link, which outlast its streams.
+pub(super) struct Ledger {
+    name: pb::Link,
+    pub connection: Option<ConnectionId>,
+    /// The id and epoch of the peer's latest master.
+    pub newest_peer: (String, u64),
+    /// An answered tie stays until that is durable, to keep the floor down.
+    ties: BTreeMap<u64, Tie>,
+    next_number: u64,
+    /// Ties below this are committed.
+    logged_below: u64,
+    /// Ties below this have been sent on the current stream.
+    sent_below: u64,
+    pub stats: LinkStats,
+}
+
+#[derive(Clone, Copy)]
+struct Tie {
+    queue: QueueId,
+    position: Position,
+    durable: bool,
+    /// Whose window it takes room in, and how much.
+    proxy: Option<(ConsumerKey, Amount)>,
+    answered: bool,
+}
+
+impl Ledger {
+    /// Numbers count on from `first`, above any that the link has used.
+    pub fn new(name: pb::Link, first: Sequence) -> Self {
+        Self {
+            name,
+            connection: None,
+            newest_peer: Default::default(),
+            ties: BTreeMap::new(),
+            next_number: first.0,
+            logged_below: first.0,
+            sent_below: 0,
+            stats: LinkStats::default(),
+        }
+    }
+
+    pub fn connect(&mut self, connection: ConnectionId, peering: &Peering) {
+        (self.connection, self.sent_below) = (Some(connection), 0);
+        self.newest_peer = (peering.peer_id.clone(), peering.peer_epoch);
+    }
+
+    fn unanswered(&self) -> impl Iterator<Item = u64> {
+        self.ties.iter().filter(|(_, tie)| !tie.answered).map(|(&number, _)| number)
+    }
+
+    pub fn stats(&self) -> LinkStats {
+        LinkStats {
+            bridge: self.name.bridge.clone(),
+            peer: self.name.peer.clone(),
+            dialed: self.name.dialed,
+            up: self.connection.is_some(),
+            in_doubt: self.unanswered().count() as u64,
+            ..self.stats.clone()
+        }
+    }
+}
+
+impl Master {
+    fn ledger(&mut self, link: LinkKey) -> Option<&mut Ledger> {
+        self.network.ledgers.get_mut(&link)
+    }
+
+    pub(super) fn adopt_tie(&mut self, link: LinkKey, number: u64, queue: QueueId, position: Position) {
+        if let Some(entry) = self.entry(queue, position) {
+            self.with_queue(queue, |queue| queue.stock.hold(&entry));
+        }
+        let tie = Tie { queue, position, durable: true, proxy: None, answered: false };
+        self.ledger(link).map(|ledger| ledger.ties.insert(number, tie));
+    }
+
+    /// Gives an entry that is held to a proxy.
+    pub(in crate::master) fn tie(&mut self, key: ConsumerKey, queue: QueueId, entry: Entry) {
+        let (link, position, amount) =
+            (self.network.links[&key.0].key, entry.position, Amount::of(entry.size));
+        if let Some(proxy) = self.consumers.get_mut(&key).and_then(|consumer| consumer.proxy.as_mut()) {
+            proxy.unanswered += amount;
+        }
+        let durable = self.is_durable(queue, position);
+        let ledger = self.ledger(link).expect("a link has its ledger");
+        let number = ledger.next_number;
+        ledger.next_number += 1;
+        ledger
+            .ties
+            .insert(number, Tie { queue, position, durable, proxy: Some((key, amount)), answered: false });
+        let next_to_go = ledger.logged_below == number;
+        if durable {
+            self.journal.write(Kind::Tie(pb::Tie {
+                link: link.0,
+                number,
+                place: Some(position.in_queue(queue)),
+            }));
+        }
+        if durable || !next_to_go {
+            self.urgently(Waiter::Tied(link, number))
+        } else {
+            self.tied(link, number)
+        }
+    }
+
+    pub(in crate::master) fn tied(&mut self, link: LinkKey, number: u64) {
+        if let Some(ledger) = self.ledger(link) {
+            ledger.logged_below = ledger.logged_below.max(number + 1);
+        }
+        self.send_ties(link);
+    }
+
+    /// Sends, in order, the committed ties that the current stream has not carried.
+    pub(super) fn send_ties(&mut self, link: LinkKey) {
+        let Some(ledger) = self.ledger(link) else { return };
+        let (Some(connection), Some(&floor)) = (ledger.connection, ledger.ties.keys().next()) else { return };
+        let unsent = std::mem::replace(&mut ledger.sent_below, ledger.logged_below)..ledger.logged_below;
+        let ties: Vec<_> = ledger
+            .ties
+            .range(unsent)
+            .filter(|(_, tie)| !tie.answered)
+            .map(|(&number, &tie)| (number, tie))
+            .collect();
+        for (number, tie) in ties {
+            let (Some(entry), Some(queue)) =
+                (self.entry(tie.queue, tie.position), self.queues.get(&tie.queue))
+            else {
+                self.untie(link, number);
+                continue;
+            };
+            let proxy = tie.proxy.and_then(|(key, _)| self.consumers.get(&key)?.proxy.as_ref());
+            let redeliveries = queue.stock.view(self.durable.queue(tie.queue)).redeliveries(&entry);
+            let subscription = queue
+                .definition()
+                .map(|own| SubscriptionName { client_id: own.client_id.clone(), name: own.name.clone() });
+            // With its proxy gone, the message is the peer's to place.
+            let addressee =
+                proxy.map_or(&self.network.links[&connection].peering.peer, |proxy| &proxy.origin).clone();
+            let delivery = Delivery {
+                consumer: ConsumerId(0),
+                sequence: entry.sequence(),
+                message: entry.locator(),
+                queue: queue.filter.is_none().then(|| queue.destination.clone()),
+                redeliveries,
+                starts_group: false,
+                transfer: Some(Box::new(Transfer { number, floor, subscription, addressee, redeliveries })),
+            };
+            self.effects.push(Effect::Tell(connection, Event::Delivery(delivery)));
+        }
+    }
+
+    /// Returns the entry, which is still held, unless the tie had been answered or its queue has gone.
+    fn untie(&mut self, link: LinkKey, number: u64) -> Option<(QueueId, Entry)> {
+        let tie = self.ledger(link)?.ties.get_mut(&number).filter(|tie| !tie.answered)?;
+        tie.answered = true;
+        let Tie { queue, position, durable, proxy, .. } = *tie;
+        if durable {
+            self.journal.write(Kind::Untie(pb::Tie { link: link.0, number, place: None }));
+            self.eventually(Waiter::Untied(link, number));
+        } else {
+            self.untied(link, number);
+        }
+        if let Some((key, amount)) = proxy {
+            self.change_credit(key, |consumer| {
+                consumer.proxy.iter_mut().for_each(|proxy| proxy.unanswered -= amount)
+            });
+        }
+        self.entry(queue, position).map(|entry| (queue, entry))
+    }
+
+    pub(in crate::master) fn untied(&mut self, link: LinkKey, number: u64) {
+        self.ledger(link).map(|ledger| ledger.ties.remove(&number));
+    }
+
+    pub(super) fn answered(&mut self, from: ConnectionId, Answer { number, refusal }: Answer) {
+        let link = self.network.links[&from].key;
+        let was_sent = self.ledger(link).is_some_and(|ledger| number < ledger.sent_below);
+        let Some((queue, entry)) = was_sent.then(|| self.untie(link, number)).flatten() else { return };
+        let Some(ledger) = self.ledger(link) else { return };
+        match refusal {
+            None => {
+                ledger.stats.forwarded += 1;
+                self.consume(queue, entry);
+            }
+            Some(reason) => {
+                tracing::warn!(bridge = ?ledger.name.bridge, peer = ?ledger.name.peer, ?reason, "a message was refused and stays here");
+                self.redeliver_after(REFUSED_DELAY, queue, entry.position);
+            }
+        }
+    }
+
+    pub(super) fn resolve_link(&mut self, bridge: &str, peer: &str, delivered: bool) -> Result<(), Refusal> {
+        let named = self
+            .network
+            .ledgers
+            .iter()
+            .filter(|(_, ledger)| ledger.name.bridge == bridge && ledger.name.peer == peer);
+        let links: Vec<_> = named
+            .map(|(&link, ledger)| (link, ledger.connection, ledger.unanswered().collect::<Vec<_>>()))
+            .collect();
+        if links.is_empty() {
+            return Err(Refusal::InvalidDestination(format!(
+                "bridge {bridge:?} has never reached a broker named {peer:?}"
+            )));
+        }
+        if links.iter().any(|(_, connection, _)| connection.is_some()) {
+            return Err(Refusal::InUse(format!(
+                "bridge {bridge:?} to {peer:?} is up, and settles its own transfers"
+            )));
+        }
+        for (link, _, numbers) in links {
+            for number in numbers {
+                match self.untie(link, number) {
+                    Some((queue, entry)) if delivered => self.consume(queue, entry),
+                    Some((queue, entry)) => self.fail(queue, entry.position, false),
+                    None => {}
+                }
+            }
+        }
+        Ok(())
+    }
+}
