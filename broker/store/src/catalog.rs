@@ -40,6 +40,14 @@ pub(crate) struct Slot {
 }
 
 impl Slot {
+    pub fn parse(mut bytes: &[u8]) -> Self {
+        Self { id: BodyId(bytes.get_u64_le()), offset: bytes.get_u32_le(), length: bytes.get_u32_le() }
+    }
+
+    pub fn read_index(index: &pb::BodyIndex) -> impl Iterator<Item = Self> {
+        index.slots.chunks_exact(size_of::<Self>()).map(Self::parse)
+    }
+
     /// The body with its checksum.
     pub fn span(&self) -> Range<u64> {
         self.offset.into()..u64::from(self.offset) + self.stored_bytes()
@@ -78,11 +86,7 @@ impl Shelf {
 
     pub fn from_index(file: Arc<DataFile>, data_end: u64, index: &pb::BodyIndex) -> Self {
         let mut shelf = Self::new(file, data_end);
-        shelf.extend(index.slots.chunks_exact(size_of::<Slot>()).map(|mut bytes| Slot {
-            id: BodyId(bytes.get_u64_le()),
-            offset: bytes.get_u32_le(),
-            length: bytes.get_u32_le(),
-        }));
+        shelf.extend(Slot::read_index(index));
         shelf
     }
 

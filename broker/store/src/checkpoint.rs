@@ -32,7 +32,7 @@ pub(crate) struct Checkpoint {
     pub info: CheckpointInfo,
     pub fence: Option<pb::Fence>,
     live_offset: u64,
-    state_offset: u64,
+    pub state_offset: u64,
 }
 
 impl Checkpoint {
@@ -89,7 +89,7 @@ impl Checkpoint {
 }
 
 /// Sorted, disjoint ranges of the ids of bodies that are still needed.
-pub(crate) struct Live(Vec<Range<u64>>);
+pub(crate) struct Live(pub Vec<Range<u64>>);
 
 impl Live {
     fn encode(&self) -> pb::LiveBodies {

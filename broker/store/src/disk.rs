@@ -10,11 +10,15 @@ use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
 
 use crate::error::{Error, Result};
+use crate::reserve::Reserve;
 
 /// One data directory.
 #[derive(Clone)]
 pub(crate) struct Disk {
     dir: Arc<Path>,
+    writable: bool,
+    /// What a change draws on when it finds no space.
+    pub reserve: Option<Arc<Reserve>>,
     #[cfg(test)]
     pub faults: Option<Arc<crate::tests::faults::Faults>>,
 }
@@ -38,9 +42,24 @@ impl Disk {
     pub fn new(dir: &Path) -> Self {
         Self {
             dir: dir.into(),
+            writable: true,
+            reserve: None,
             #[cfg(test)]
             faults: None,
         }
+    }
+
+    /// Opens files for reading alone.
+    pub fn read_only(dir: &Path) -> Self {
+        Self { writable: false, ..Self::new(dir) }
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.writable
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.dir
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -52,10 +71,21 @@ impl Disk {
         failed(action, &self.dir, cause)
     }
 
-    fn change<T>(&self, _change: Change, make: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    fn change<T>(&self, change: Change, mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+        // After a failed sync the kernel may have dropped the pages, so a second one would prove nothing.
+        let reserve =
+            self.reserve.as_ref().filter(|_| !matches!(change, Change::Sync(_) | Change::SyncDirectory));
+        let lacks_space =
+            |error: &io::Error| matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
+        let mut make = || loop {
+            match attempt() {
+                Err(error) if lacks_space(&error) && reserve.is_some_and(|reserve| reserve.draw()) => {}
+                result => return result,
+            }
+        };
         #[cfg(test)]
         if let Some(faults) = &self.faults {
-            return faults.intercept(_change, make);
+            return faults.intercept(change, make);
         }
         make()
     }
@@ -66,10 +96,22 @@ impl Disk {
         let path = self.path("lock");
         let file = OpenOptions::new().create(true).append(true).open(&path);
         let file = file.map_err(|cause| failed("open", &path, cause))?;
-        match flock(&file, FlockOperation::NonBlockingLockExclusive) {
+        self.flock(file, FlockOperation::NonBlockingLockExclusive)
+    }
+
+    /// Keeps nodes out of the directory without changing it. `None` if no node has ever locked it.
+    pub fn lock_to_read(&self) -> Result<Option<Lock>> {
+        match self.open("lock") {
+            Err(Error::Missing { .. }) => Ok(None),
+            file => self.flock(file?.inner, FlockOperation::NonBlockingLockShared).map(Some),
+        }
+    }
+
+    fn flock(&self, file: fs::File, operation: FlockOperation) -> Result<Lock> {
+        match flock(&file, operation) {
             Ok(()) => Ok(Lock(file)),
             Err(Errno::WOULDBLOCK) => Err(Error::Locked { dir: self.dir.to_path_buf() }),
-            Err(cause) => Err(failed("lock", &path, cause)),
+            Err(cause) => Err(failed("lock", &self.path("lock"), cause)),
         }
     }
 
@@ -102,7 +144,7 @@ impl Disk {
 
     pub fn open(&self, name: &str) -> Result<File> {
         let path = self.path(name);
-        match OpenOptions::new().read(true).write(true).open(&path) {
+        match OpenOptions::new().read(true).write(self.writable).open(&path) {
             Ok(inner) => Ok(File { disk: self.clone(), path, inner }),
             Err(cause) if cause.kind() == ErrorKind::NotFound => Err(Error::Missing { file: path }),
             Err(cause) => Err(failed("open", &path, cause)),
@@ -125,10 +167,21 @@ impl Disk {
         self.change(Change::SyncDirectory, || sync_directory(&self.dir)).map_err(|e| self.error("sync", e))
     }
 
+    fn statistics(&self) -> Result<rustix::fs::StatVfs> {
+        rustix::fs::statvfs(&*self.dir).map_err(|e| self.error("measure the free space of", e))
+    }
+
     pub fn free_bytes(&self) -> Result<u64> {
-        let stats =
-            rustix::fs::statvfs(&*self.dir).map_err(|e| self.error("measure the free space of", e))?;
-        Ok(stats.f_bavail.saturating_mul(stats.f_frsize))
+        self.statistics().map(|stats| stats.f_bavail.saturating_mul(stats.f_frsize))
+    }
+
+    /// The size of the file system.
+    pub fn total_bytes(&self) -> Result<u64> {
+        self.statistics().map(|stats| stats.f_blocks.saturating_mul(stats.f_frsize))
+    }
+
+    pub fn reserve_bytes(&self) -> u64 {
+        self.reserve.as_ref().map_or(0, |reserve| reserve.bytes())
     }
 }
 

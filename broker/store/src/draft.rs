@@ -12,6 +12,7 @@ use crate::catalog::{DataFile, Shelf, Slot};
 use crate::disk::File;
 use crate::error::Result;
 use crate::format::{Kind, PREAMBLE_BYTES, body_header, frame};
+use crate::parity::Parity;
 use crate::shared::Shared;
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -24,6 +25,8 @@ pub(crate) struct Draft {
     buffer: Vec<u8>,
     synced: u64,
     crc: crc32fast::Hasher,
+    /// Only of a checkpoint.
+    parity: Option<Parity>,
 }
 
 impl Draft {
@@ -31,8 +34,11 @@ impl Draft {
         let id = shared.catalog.lock().next_id(kind);
         let file = shared.disk.create(&id.name())?;
         let data = shared.catalog.lock().register(id, PREAMBLE_BYTES);
-        file.write(0, &id.preamble(shared.salt))?;
-        Ok(Self { file, data, buffer: Vec::new(), synced: 0, crc: crc32fast::Hasher::new() })
+        let preamble = id.preamble(shared.salt);
+        file.write(0, &preamble)?;
+        let mut parity = (kind == Kind::Checkpoint).then(Parity::default);
+        parity.iter_mut().for_each(|parity| parity.update(&preamble));
+        Ok(Self { file, data, buffer: Vec::new(), synced: 0, crc: crc32fast::Hasher::new(), parity })
     }
 
     pub fn len(&self) -> u64 {
@@ -56,6 +62,7 @@ impl Draft {
     fn write_buffer(&mut self) -> Result<()> {
         self.file.write(self.data.size(), &self.buffer)?;
         self.crc.update(&self.buffer);
+        self.parity.iter_mut().for_each(|parity| parity.update(&self.buffer));
         self.data.set_size(self.len());
         self.buffer.clear();
         Ok(())
@@ -64,9 +71,13 @@ impl Draft {
     /// Makes the file and its name durable.
     pub fn finish(mut self, shared: &Shared) -> Result<(File, Arc<DataFile>, pb::Digest)> {
         self.write_buffer()?;
+        let digest = pb::Digest { length: self.len() - PREAMBLE_BYTES, crc: self.crc.clone().finalize() };
+        if let Some(parity) = self.parity.take() {
+            self.buffer = parity.trailer(digest);
+            self.write_buffer()?;
+        }
         self.file.sync()?;
         shared.disk.sync()?;
-        let digest = pb::Digest { length: self.len() - PREAMBLE_BYTES, crc: self.crc.finalize() };
         Ok((self.file, self.data, digest))
     }
 }

@@ -1,7 +1,7 @@
 //! What can go wrong in a store, sorted by what the caller does next.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -19,12 +19,16 @@ pub enum Error {
         "{file:?} has format version {version}, which this release cannot read; run the release that wrote it"
     )]
     UnknownFormat { file: PathBuf, version: u32 },
-    #[error(
-        "{file:?} is damaged at offset {offset}: {what}; refill this node from its peers or restore a backup"
-    )]
+    #[error("{file:?} is damaged at offset {offset}: {what}; {}", remedy(.file))]
     Damaged { file: PathBuf, offset: u64, what: &'static str },
-    #[error("{file:?} is missing; put it back, refill this node from its peers or restore a backup")]
+    #[error("{file:?} is missing; put it back or, {}", remedy(.file))]
     Missing { file: PathBuf },
+    #[error("{dir:?} holds no FerryMQ store; name a node's data_dir")]
+    NoStore { dir: PathBuf },
+    #[error("{dir:?} is not empty: it holds {found:?}; name a directory that is empty or does not exist")]
+    NotEmpty { dir: PathBuf, found: String },
+    #[error("{dir:?} was left by an interrupted restore or salvage; delete it and run that command again")]
+    Unfinished { dir: PathBuf },
     /// In an open store this is final: nothing is retried.
     #[error("cannot {action} {file:?}: {cause}; check the permissions, free space and health of that disk")]
     Io { action: &'static str, file: PathBuf, cause: Arc<io::Error> },
@@ -44,7 +48,23 @@ pub enum Error {
     Closed,
 }
 
+fn remedy(file: &Path) -> String {
+    let dir = file.parent().unwrap_or(file);
+    format!(
+        "unless peers refill this node, restore a backup or run: ferrymq store salvage --data-dir {dir:?}"
+    )
+}
+
 impl Error {
+    /// Where the damage is: the file, and the offset unless it is missing.
+    pub fn place(&self) -> Option<(&Path, Option<u64>)> {
+        match self {
+            Self::Damaged { file, offset, .. } => Some((file, Some(*offset))),
+            Self::Missing { file } => Some((file, None)),
+            _ => None,
+        }
+    }
+
     /// Whether data that was once safe is gone, so that the directory must be set aside or restored.
     pub fn is_damage(&self) -> bool {
         matches!(self, Self::Damaged { .. } | Self::Missing { .. })

@@ -144,6 +144,16 @@ pub(crate) fn body_list(bodies: &[(BodyId, Bytes)]) -> pb::BodyList {
     }
 }
 
+pub(crate) fn pack_bodies(bodies: &[(BodyId, Bytes)]) -> pb::SnapshotBodies {
+    let mut data =
+        Vec::with_capacity(bodies.iter().map(|(_, body)| BODY_HEADER_BYTES as usize + body.len()).sum());
+    for (id, body) in bodies {
+        data.extend_from_slice(&body_header(*id, body));
+        data.extend_from_slice(body);
+    }
+    pb::SnapshotBodies { list: Some(body_list(bodies)), data: data.into() }
+}
+
 /// Splits `data` into the listed bodies, if it holds exactly those and all are sound.
 pub(crate) fn parse_bodies(list: &pb::BodyList, mut data: Bytes) -> Option<Vec<(BodyId, Bytes)>> {
     let mut id = BodyId(0);

@@ -120,6 +120,33 @@ pub(crate) fn install(shared: &Shared, checkpoint: Checkpoint, packs: Vec<Shelf>
     })
 }
 
+/// Turns an unfinished directory into a seed.
+pub(crate) fn finish_seed(shared: &Shared, checkpoint: Checkpoint, packs: Vec<Shelf>) -> Result<()> {
+    let mut manifest = shared.manifest.lock();
+    manifest.identity.get_or_insert_default().set_origin(pb::Origin::Seed);
+    commit(shared, &mut manifest, Change { checkpoint: Some(checkpoint), packs, ..Change::default() })
+}
+
+/// Turns a seed into the configured node's directory, whose log goes on after the checkpoint.
+pub(crate) fn plant(shared: &Shared, checkpoint: Checkpoint, broker_id: String) -> Result<()> {
+    let mut manifest = shared.manifest.lock();
+    let point = checkpoint.info.point.clone();
+    let identity = pb::Identity {
+        broker_name: shared.config.broker_name.clone(),
+        node_name: shared.config.node_name().map(String::from),
+        broker_id: Some(broker_id),
+        origin: pb::Origin::Node.into(),
+        ..shared.identity.lock().clone()
+    };
+    (manifest.identity, manifest.purged) = (Some(identity.clone()), Some(point.clone().into()));
+    commit(shared, &mut manifest, Change { checkpoint: Some(checkpoint), ..Change::default() })?;
+    *shared.identity.lock() = identity;
+    shared.submit(|tail| {
+        tail.purge(point);
+        Ok(())
+    })
+}
+
 /// The keeper's thread.
 pub(crate) fn run(shared: &Shared, bell: &Receiver<()>) -> Result<()> {
     let mut collected = None;
@@ -211,7 +238,7 @@ fn collect(shared: &Shared, last: &mut Option<Occasion>) -> Result<()> {
             round.push(shelf);
             bytes += live_bytes;
         }
-        if shared.disk.free_bytes()? > 2 * bytes {
+        if shared.disk.free_bytes()? + shared.disk.reserve_bytes() > 2 * bytes {
             compact(shared, &live, round)?;
         }
     }
@@ -251,7 +278,7 @@ fn compact(shared: &Shared, live: &Live, shelves: Vec<Shelf>) -> Result<()> {
         let mut rest = slots.as_slice();
         while !rest.is_empty() {
             let (step, later) = rest.split_at(slots_within(rest, COPY_STEP_BYTES));
-            packer.push(shared, &read_slots(shared, &shelf.file, step)?)?;
+            packer.push(shared, &read_slots(&shared.disk, shelf.file.id, step)?)?;
             rest = later;
         }
     }

@@ -4,9 +4,13 @@
 //! entries to the broker and takes checkpoints, after which dead bodies are deleted. [`LocalLog`] joins the two for a
 //! broker of one node, and [`Scratch`] holds the bodies that need not be durable.
 //!
+//! [`backup`] streams a running broker's content. Offline, a [`survey`] reads a directory past any damage, and a
+//! [`Seeder`] writes a new one.
+//!
 //! Async functions need a tokio runtime and never block it. `docs/storage.md` describes the files and recovery.
 
 mod applier;
+pub mod backup;
 mod catalog;
 mod checkpoint;
 mod config;
@@ -14,20 +18,27 @@ mod disk;
 mod draft;
 mod entry;
 mod error;
+mod fork;
 mod format;
+mod ids;
 mod keeper;
 mod local;
 mod manifest;
+mod parity;
 mod positions;
 mod read;
 mod record;
 mod recovery;
+mod reserve;
 mod schedule;
 mod scratch;
+mod scrub;
+mod seed;
 mod shared;
 mod snapshot;
 mod spare;
 mod store;
+pub mod survey;
 mod tail;
 #[cfg(test)]
 mod tests;
@@ -38,7 +49,10 @@ pub use checkpoint::CheckpointInfo;
 pub use config::{Mode, StoreConfig};
 pub use entry::{Entry, Payload, Point};
 pub use error::Error;
+pub use ids::BodyIds;
 pub use local::LocalLog;
+pub use schedule::{Last, Schedule};
 pub use scratch::{Scratch, ScratchLimits};
+pub use seed::Seeder;
 pub use snapshot::{Export, Import, Staged};
 pub use store::Store;

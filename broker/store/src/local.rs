@@ -11,7 +11,7 @@ use tokio::task::JoinHandle;
 
 use crate::applier::{Applied, Applier};
 use crate::config::{Mode, StoreConfig};
-use crate::entry::{Detail, Entry, Payload};
+use crate::entry::{Detail, Entry, Payload, Point};
 use crate::error::{Error, Result};
 use crate::store::Store;
 
@@ -54,6 +54,9 @@ impl LocalLog {
 }
 
 async fn take_over(store: &Store, events: &mpsc::Sender<LogEvent>) -> Result<Arc<Mutex<Applier>>> {
+    if store.is_seed() {
+        store.plant(Point { index: 1, tag: Bytes::new() }, Bytes::new()).await?;
+    }
     let mut applier = Applier::start(store.clone(), events.clone()).await?;
     let index = store.indexes().end.max(1);
     store.append(vec![Entry { index, tag: Bytes::new(), payload: Payload::BeginEpoch }], drop)?;

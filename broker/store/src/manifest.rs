@@ -5,12 +5,12 @@
 use std::path::PathBuf;
 
 use bytes::Bytes;
-use ferrymq_proto::store as pb;
+use ferrymq_proto::store::{self as pb, Origin};
 
 use crate::config::StoreConfig;
 use crate::disk::{Disk, File};
 use crate::error::{Error, Result};
-use crate::format::{FileId, PREAMBLE_BYTES, put_frame, read_frame};
+use crate::format::{FileId, Kind, PREAMBLE_BYTES, put_frame, read_frame};
 use crate::spare::create_segment;
 
 /// The manifest's name until the directory is complete. It tells an interrupted creation from a lost manifest.
@@ -22,22 +22,41 @@ const SET_ASIDE_PREFIX: &str = "damaged-";
 const VOTE_FILE_BYTES: usize = 512;
 pub(crate) const VOTE_BYTES_MAX: usize = 448;
 
-/// Reads the manifest, after making the directory's files if it has none.
-pub(crate) fn load_or_create(disk: &Disk, config: &StoreConfig) -> Result<pb::Manifest> {
+/// The packs and the segments that have an index, each with the offset of that.
+pub(crate) fn indexed(manifest: &pb::Manifest) -> impl Iterator<Item = (FileId, u64)> {
+    [(Kind::Pack, &manifest.packs), (Kind::Segment, &manifest.segments)].into_iter().flat_map(
+        |(kind, files)| {
+            files.iter().map(move |file| (FileId { kind, number: file.number }, file.index_offset.into()))
+        },
+    )
+}
+
+pub(crate) fn read(disk: &Disk) -> Result<pb::Manifest> {
+    let file = disk.open(&FileId::MANIFEST.name())?;
+    FileId::MANIFEST.check_preamble(&file, 0)?;
+    let (manifest, _) = read_frame::<pb::Manifest>(&file, PREAMBLE_BYTES)?;
+    manifest.identity.as_ref().ok_or_else(|| file.damaged(PREAMBLE_BYTES, "it has no identity"))?;
+    Ok(manifest)
+}
+
+/// Reads the manifest, after making the directory's files with this origin if it has none.
+pub(crate) fn load_or_create(disk: &Disk, config: &StoreConfig, origin: Origin) -> Result<pb::Manifest> {
     let names = disk.list()?;
     let has = |wanted: &str| names.iter().any(|name| name == wanted);
     let is_new = !names.iter().any(|name| FileId::parse(name).is_some());
     if !has(&FileId::MANIFEST.name()) && (is_new || has(FIRST_DRAFT)) {
-        create(disk, config, names.iter().any(|name| name.starts_with(SET_ASIDE_PREFIX)))?;
+        create(disk, config, origin, names.iter().any(|name| name.starts_with(SET_ASIDE_PREFIX)))?;
+    } else if origin == Origin::Unfinished {
+        return Err(Error::NotEmpty { dir: config.dir.clone(), found: FileId::MANIFEST.name() });
     }
-    let file = disk.open(&FileId::MANIFEST.name())?;
-    FileId::MANIFEST.check_preamble(&file, 0)?;
-    let (manifest, _) = read_frame::<pb::Manifest>(&file, PREAMBLE_BYTES)?;
-    let identity =
-        manifest.identity.as_ref().ok_or_else(|| file.damaged(PREAMBLE_BYTES, "it has no identity"))?;
+    let manifest = read(disk)?;
+    let identity = manifest.identity.clone().unwrap_or_default();
+    if identity.origin() == Origin::Unfinished && origin != Origin::Unfinished {
+        return Err(Error::Unfinished { dir: config.dir.clone() });
+    }
     let found = (identity.broker_name.as_str(), identity.node_name.as_deref());
     let wanted = (config.broker_name.as_str(), config.node_name());
-    if found != wanted {
+    if found != wanted && identity.origin() == Origin::Node {
         return Err(Error::WrongDirectory {
             dir: config.dir.clone(),
             found: owner(found),
@@ -56,17 +75,25 @@ fn owner((broker, node): (&str, Option<&str>)) -> String {
     }
 }
 
-fn create(disk: &Disk, config: &StoreConfig, replaces_damaged: bool) -> Result<()> {
-    let random = || getrandom::u64().map_err(|e| disk.error("draw an id for", std::io::Error::other(e)));
-    let salt = random()?;
+fn random(disk: &Disk) -> Result<u64> {
+    getrandom::u64().map_err(|e| disk.error("draw an id for", std::io::Error::other(e)))
+}
+
+pub(crate) fn draw_broker_id(disk: &Disk) -> Result<String> {
+    Ok(format!("{:016x}", random(disk)?))
+}
+
+fn create(disk: &Disk, config: &StoreConfig, origin: Origin, replaces_damaged: bool) -> Result<()> {
+    let salt = random(disk)?;
     let node_name = config.node_name().map(String::from);
     let identity = pb::Identity {
         broker_name: config.broker_name.clone(),
-        broker_id: node_name.is_none().then_some(format!("{:016x}", random()?)),
+        broker_id: (node_name.is_none() && origin == Origin::Node).then_some(draw_broker_id(disk)?),
         node_name,
-        node_id: random()?.max(1),
+        node_id: random(disk)?.max(1),
         salt,
         replaces_damaged,
+        origin: origin.into(),
     };
     let manifest =
         pb::Manifest { identity: Some(identity), log_start: 1, scan_start: 1, ..Default::default() };
@@ -110,6 +137,16 @@ pub(crate) fn read_vote(disk: &Disk, salt: u64) -> Result<(File, Option<Bytes>)>
     file.write(0, &file.read(0, file.len()?.min(VOTE_FILE_BYTES as u64))?)?;
     file.sync()?;
     Ok((file, vote))
+}
+
+/// Removes the files of a closed store. The manifest goes last, since it says what the others are.
+pub(crate) fn remove_all(disk: &Disk) -> Result<()> {
+    let mut names = disk.list()?;
+    names.retain(|name| {
+        FileId::parse(name).is_some() || [FIRST_DRAFT, NEXT_DRAFT, "lock"].contains(&name.as_str())
+    });
+    names.sort_by_key(|name| *name == FileId::MANIFEST.name());
+    names.iter().try_for_each(|name| disk.remove(name))
 }
 
 /// Moves the store's files into a new subdirectory.

@@ -5,15 +5,16 @@ use std::ops::Range;
 use bytes::Bytes;
 use ferrymq_log::BodyId;
 
-use crate::catalog::{DataFile, Slot};
-use crate::disk::File;
+use crate::catalog::Slot;
+use crate::disk::{Disk, File};
 use crate::entry::{Detail, Entry};
 use crate::error::Result;
-use crate::format::parse_body;
+use crate::format::{FileId, parse_body};
 use crate::record::{Header, Record, Site};
 use crate::shared::Shared;
 use crate::tail::Source;
 
+pub(crate) const BAD_BODY: &str = "a message body has a bad checksum";
 /// Reading this much that nobody wants is cheaper than a second call.
 const GAP_BYTES_MAX: u64 = 4 << 10;
 /// What is returned shares the buffer that it was read into, so this is also the most that one body can pin.
@@ -45,12 +46,12 @@ pub(crate) fn read_spans(file: &File, spans: &[Range<u64>]) -> Result<Vec<Bytes>
     Ok(found)
 }
 
-pub(crate) fn read_slots(shared: &Shared, data: &DataFile, slots: &[Slot]) -> Result<Vec<(BodyId, Bytes)>> {
-    let file = shared.disk.open(&data.id.name())?;
+pub(crate) fn read_slots(disk: &Disk, id: FileId, slots: &[Slot]) -> Result<Vec<(BodyId, Bytes)>> {
+    let file = disk.open(&id.name())?;
     let stored = read_spans(&file, &slots.iter().map(Slot::span).collect::<Vec<_>>())?;
     let check = |(slot, stored): (&Slot, Bytes)| match parse_body(slot.id, stored) {
         Some(body) => Ok((slot.id, body)),
-        None => Err(file.damaged(slot.offset.into(), "a message body has a bad checksum")),
+        None => Err(file.damaged(slot.offset.into(), BAD_BODY)),
     };
     slots.iter().zip(stored).map(check).collect()
 }
@@ -75,7 +76,7 @@ pub(crate) fn read_bodies(shared: &Shared, ids: &[BodyId], bodies: &mut [Option<
     for same_file in wanted.chunk_by(|(_, (a, _)), (_, (b, _))| a.id == b.id) {
         let (_, (data, _)) = &same_file[0];
         let slots: Vec<Slot> = same_file.iter().map(|(_, (_, slot))| *slot).collect();
-        for ((nth, _), (_, body)) in same_file.iter().zip(read_slots(shared, data, &slots)?) {
+        for ((nth, _), (_, body)) in same_file.iter().zip(read_slots(&shared.disk, data.id, &slots)?) {
             bodies[*nth] = Some(body);
         }
     }
@@ -111,7 +112,7 @@ pub(crate) fn read_entries(shared: &Shared, sources: &[Source], detail: Detail) 
     Ok(entries)
 }
 
-fn parse_entry(site: Site, bytes: &Bytes, detail: Detail) -> Option<Entry> {
+pub(crate) fn parse_entry(site: Site, bytes: &Bytes, detail: Detail) -> Option<Entry> {
     let header = Header::parse(site, bytes)?;
     let Record::Entry(head) = header.record(bytes)? else { return None };
     header.entry(head, bytes, detail)

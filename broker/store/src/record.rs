@@ -128,9 +128,10 @@ pub(crate) fn put_head(out: &mut Vec<u8>, site: Site, synced: u64, record: &Reco
     header[4..8].copy_from_slice(&check.to_le_bytes());
 }
 
-/// Every sound header in a segment that starts at or after `from.offset` and before `end`.
-pub(crate) fn find_headers(from: Site, segment: &[u8], end: usize) -> impl Iterator<Item = Header> {
-    (from.offset as usize..end)
-        .filter(|&offset| segment[offset] == MAGIC[0])
-        .filter_map(move |offset| Header::parse(Site { offset: offset as u64, ..from }, &segment[offset..]))
+/// Every sound header in a segment that starts at or after `from.offset` and before `end`, with its offset.
+pub(crate) fn find_headers(from: Site, segment: &[u8], end: usize) -> impl Iterator<Item = (u64, Header)> {
+    (from.offset as usize..end).filter(|&offset| segment[offset] == MAGIC[0]).filter_map(move |offset| {
+        let site = Site { offset: offset as u64, ..from };
+        Some((site.offset, Header::parse(site, &segment[offset..])?))
+    })
 }

@@ -5,6 +5,7 @@
 //! the manifest. No content is changed until every check has passed.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -19,6 +20,7 @@ use crate::error::{Error, Result};
 use crate::format::{FileId, Kind, PREAMBLE_BYTES, read_frame};
 use crate::positions::{Positions, Step};
 use crate::record::{Header, Record, Site, find_headers};
+use crate::scrub;
 use crate::shared::Ended;
 use crate::writer::OpenSegment;
 
@@ -44,12 +46,8 @@ struct Scan {
 }
 
 impl<'a> Recovery<'a> {
-    pub fn run(
-        disk: &'a Disk,
-        config: &StoreConfig,
-        manifest: &'a pb::Manifest,
-        salt: u64,
-    ) -> Result<(Self, OpenSegment)> {
+    /// Changes nothing. Also returns the last segment, and where its torn bytes end.
+    fn examine(disk: &'a Disk, manifest: &'a pb::Manifest, salt: u64) -> Result<(Self, Scan, u64)> {
         let mut recovery = Self {
             disk,
             manifest,
@@ -64,6 +62,23 @@ impl<'a> Recovery<'a> {
         recovery.load_indexes(Kind::Segment, &manifest.segments)?;
         let last = recovery.scan_log()?;
         let torn_end = recovery.judge_tail(&last)?;
+        Ok((recovery, last, torn_end))
+    }
+
+    /// The segment in which the log ends, and the torn bytes that follow the end. Changes nothing.
+    pub fn find_end(disk: &'a Disk, manifest: &'a pb::Manifest, salt: u64) -> Result<(u64, Range<u64>)> {
+        let (_, last, torn_end) = Self::examine(disk, manifest, salt)?;
+        Ok((last.shelf.file.id.number, last.shelf.data_end..torn_end))
+    }
+
+    pub fn run(
+        disk: &'a Disk,
+        config: &StoreConfig,
+        manifest: &'a pb::Manifest,
+        salt: u64,
+    ) -> Result<(Self, OpenSegment)> {
+        let (recovery, last, torn_end) = Self::examine(disk, manifest, salt)?;
+        scrub::at_start(disk, config, manifest, &recovery.catalog)?;
 
         let (file, end) = (&last.file, last.shelf.data_end);
         if torn_end > end {
@@ -131,7 +146,9 @@ impl<'a> Recovery<'a> {
             if !scan.has_end {
                 return Ok(scan);
             }
-            scan.make_durable()?;
+            if self.disk.is_writable() {
+                scan.make_durable()?;
+            }
             self.ended.push(Ended { number, steps: scan.steps });
             number += 1;
         }
@@ -153,7 +170,7 @@ impl<'a> Recovery<'a> {
         let written = written_length(&last.content);
         let site = Site { salt: self.salt, segment, offset };
         if (segment, offset) < (self.manifest.synced_segment, self.manifest.synced_offset.into())
-            || find_headers(site, &last.content, written).any(|header| header.synced > offset)
+            || find_headers(site, &last.content, written).any(|(_, header)| header.synced > offset)
             || self.log_goes_on_after(segment)?
         {
             return Err(last.file.damaged(offset, "a record that had been synced is unreadable"));
@@ -173,10 +190,15 @@ impl<'a> Recovery<'a> {
     /// Whether anything but one unused spare follows the segment.
     fn log_goes_on_after(&self, segment: u64) -> Result<bool> {
         let spare = FileId::segment(segment + 1);
-        if self.on_disk.iter().any(|id| id.kind == Kind::Segment && id.number > spare.number) {
-            return Ok(true);
-        } else if !self.on_disk.contains(&spare) {
-            return Ok(false);
+        let mut later = self.on_disk.iter().filter(|id| id.kind == Kind::Segment && id.number > spare.number);
+        if !self.on_disk.contains(&spare) {
+            return Ok(later.next().is_some());
+        }
+        // Only a record in the spare could have led to a later segment, so an empty file there never held any.
+        for id in later {
+            if self.disk.open(&id.name())?.len()? > 0 {
+                return Ok(true);
+            }
         }
         let file = self.disk.open(&spare.name())?;
         let content = file.read(0, file.len()?)?;
@@ -229,7 +251,7 @@ impl Scan {
 }
 
 /// The length without trailing zeros.
-fn written_length(mut content: &[u8]) -> usize {
+pub(crate) fn written_length(mut content: &[u8]) -> usize {
     while let Some(rest) = content.strip_suffix(&[0; 4096]) {
         content = rest;
     }

@@ -15,23 +15,25 @@ const EARNED_PER_MILLISECOND_WHEN_FULL: u64 = 16 << 10;
 /// A trickle that never pauses gets a checkpoint after this many idle times.
 const TRICKLE_IDLE_TIMES: u32 = 15;
 
-pub(crate) struct Schedule {
+pub struct Schedule {
     /// The last applied index, and when it was applied.
     applied: Option<(u64, Instant)>,
     logged_bytes: u64,
     since: Instant,
+    /// A backup waits for a checkpoint that includes this index.
+    requested: Option<u64>,
 }
 
 /// The newest checkpoint.
 #[derive(Clone, Copy)]
-pub(crate) struct Last {
+pub struct Last {
     pub index: u64,
     pub bytes: u64,
 }
 
 impl Schedule {
     pub fn new(logged_bytes: u64, now: Instant) -> Self {
-        Self { applied: None, logged_bytes, since: now }
+        Self { applied: None, logged_bytes, since: now, requested: None }
     }
 
     pub fn logged(&mut self, bytes: u64) {
@@ -42,6 +44,12 @@ impl Schedule {
         self.applied = Some((index, now));
     }
 
+    /// Makes a checkpoint due until one includes what has been applied, and says how far that is.
+    pub fn request(&mut self) -> Option<u64> {
+        self.requested = self.applied.map(|(index, _)| index);
+        self.requested
+    }
+
     pub fn checkpoint_began(&mut self, now: Instant) {
         self.logged_bytes = 0;
         self.since = now;
@@ -49,6 +57,9 @@ impl Schedule {
 
     pub fn is_due(&self, config: &StoreConfig, last: Option<Last>, full: bool, now: Instant) -> bool {
         let Some((applied, applied_at)) = self.applied else { return false };
+        if self.requested > last.map(|last| last.index) {
+            return true;
+        }
         let waited = now - self.since;
         let rate = if full { EARNED_PER_MILLISECOND_WHEN_FULL } else { EARNED_PER_MILLISECOND };
         let earned = self.logged_bytes / LOGGED_PER_CHECKPOINT_BYTE + waited.as_millis() as u64 * rate;

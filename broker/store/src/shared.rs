@@ -3,7 +3,9 @@
 //! `manifest` may be held while taking any other lock here; the others are never held together.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::SyncSender;
+use std::time::Instant;
 
 use ferrymq_proto::store as pb;
 use parking_lot::{Condvar, Mutex, RwLock};
@@ -15,6 +17,7 @@ use crate::disk::{Disk, Lock};
 use crate::error::{Error, Result};
 use crate::positions::Step;
 use crate::schedule::Schedule;
+use crate::scrub;
 use crate::spare::Spares;
 use crate::tail::{Op, Tail};
 
@@ -37,10 +40,13 @@ pub(crate) struct Shared {
     pub ended: Mutex<Vec<Ended>>,
     pub tail: Mutex<Tail>,
     pub work_queued: Condvar,
+    pub stopping: Condvar,
     pub flushed: Notify,
     pub spares: Spares,
     pub schedule: Mutex<Schedule>,
     pub keeper_bell: SyncSender<()>,
+    /// The free space and the reserve, when last measured.
+    pub room: AtomicU64,
     pub disk_full: watch::Sender<bool>,
     pub failure: watch::Sender<Option<Error>>,
 }
@@ -50,12 +56,16 @@ impl Shared {
     pub fn stop(&self) {
         self.tail.lock().stopped.get_or_insert(Error::Closed);
         self.work_queued.notify_one();
+        self.stopping.notify_all();
         self.flushed.notify_waiters();
         self.wake_keeper();
     }
 
     /// Stops for good, abandoning queued work. The first cause is the one that is kept.
     pub fn fail(&self, error: &Error) {
+        if let Error::Damaged { file, .. } = error {
+            scrub::leave_note(file);
+        }
         let mut tail = self.tail.lock();
         if self.failure.borrow().is_none() {
             tracing::error!(%error, "the store has stopped");
@@ -65,6 +75,13 @@ impl Shared {
         drop(tail);
         self.spares.stop();
         self.stop();
+    }
+
+    /// False if the store has stopped.
+    pub fn sleep_until(&self, deadline: Instant) -> bool {
+        let mut tail = self.tail.lock();
+        self.stopping.wait_while_until(&mut tail, |tail| tail.stopped.is_none(), deadline);
+        tail.stopped.is_none()
     }
 
     pub fn check_running(&self) -> Result<()> {
@@ -125,6 +142,7 @@ impl Shared {
     /// Decides anew whether producers must wait.
     pub fn review_space(&self) -> Result<()> {
         let free = self.disk.free_bytes()?;
+        self.room.store(free.saturating_add(self.disk.reserve_bytes()), Ordering::Relaxed);
         // Measuring within the channel's lock keeps an older verdict from overtaking a newer one.
         self.disk_full.send_if_modified(|was_full| {
             let catalog = self.catalog.lock();
@@ -140,6 +158,24 @@ impl Shared {
             }
             true
         });
+        Ok(())
+    }
+
+    fn checkpoint_bytes(&self) -> u64 {
+        self.catalog.lock().checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.file.size())
+    }
+
+    pub fn has_room_for_checkpoint(&self) -> bool {
+        self.room.load(Ordering::Relaxed) > self.checkpoint_bytes() / 8 * 9
+    }
+
+    /// Refills the reserve out of space that nothing else is counting on.
+    pub fn keep_reserve(&self) -> Result<()> {
+        let spare = self.disk.free_bytes()?.saturating_sub(self.config.min_free_bytes / 2);
+        let wanted = self.config.reserve_bytes(self.checkpoint_bytes());
+        if let Some(Err(error)) = self.disk.reserve.as_ref().map(|reserve| reserve.resize(wanted, spare)) {
+            tracing::debug!(%error, "cannot hold disk space in reserve");
+        }
         Ok(())
     }
 

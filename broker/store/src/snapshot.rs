@@ -4,17 +4,17 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use ferrymq_log::BodyId;
 use ferrymq_proto::store as pb;
 use ferrymq_proto::store::snapshot_chunk::Kind as Chunk;
 use parking_lot::Mutex;
 
+use crate::backup::Piece;
 use crate::catalog::{Shelf, Slot};
 use crate::checkpoint::{Checkpoint, CheckpointInfo, Live};
 use crate::draft::{Draft, Packer};
 use crate::error::{Error, Result};
-use crate::format::{
-    Kind, PREAMBLE_BYTES, VERSION, body_header, body_list, frame, parse_bodies, parse_frame,
-};
+use crate::format::{Kind, PREAMBLE_BYTES, VERSION, frame, pack_bodies, parse_bodies, parse_frame};
 use crate::read::{read_slots, slots_within};
 use crate::shared::Shared;
 
@@ -50,6 +50,13 @@ enum Stage {
     Done,
 }
 
+enum Part {
+    Begin,
+    Checkpoint { offset: u64, bytes: Bytes },
+    Bodies(Vec<(BodyId, Bytes)>),
+    End,
+}
+
 impl Export {
     pub(crate) fn new(shared: &Arc<Shared>) -> Option<Self> {
         let catalog = shared.catalog.lock();
@@ -69,16 +76,60 @@ impl Export {
         let cursor = self.cursor.clone();
         let next = move |shared: &Shared| {
             let mut cursor = cursor.lock();
-            let Some(chunk) = cursor.advance(shared)? else { return Ok(None) };
+            let chunk = match cursor.advance(shared)? {
+                None => return Ok(None),
+                Some(Part::Begin) => {
+                    let checkpoint = Some(cursor.checkpoint.digest);
+                    Chunk::Begin(pb::SnapshotBegin { format_version: VERSION, checkpoint })
+                }
+                Some(Part::Checkpoint { bytes, .. }) => Chunk::Checkpoint(bytes),
+                Some(Part::Bodies(bodies)) => Chunk::Bodies(pack_bodies(&bodies)),
+                Some(Part::End) => Chunk::End(pb::Unit {}),
+            };
             cursor.sequence += 1;
             Ok(Some(frame(&pb::SnapshotChunk { sequence: cursor.sequence, kind: Some(chunk) }).into()))
+        };
+        self.shared.run(next).await
+    }
+
+    /// The size of the broker's state and the live bodies. Ask before reading any.
+    pub(crate) async fn bytes(&self) -> Result<u64> {
+        let cursor = self.cursor.clone();
+        let measure = move |shared: &Shared| {
+            let Cursor { checkpoint, shelves, .. } = &*cursor.lock();
+            let live = checkpoint.live(&shared.disk)?;
+            let slots = shelves.iter().flat_map(|shelf| live.filter(shelf.slots()));
+            Ok(checkpoint.end() - checkpoint.state_offset
+                + slots.map(|slot| u64::from(slot.length)).sum::<u64>())
+        };
+        self.shared.run(measure).await
+    }
+
+    /// Like [`Export::next`], but without what only a store needs.
+    pub(crate) async fn next_piece(&mut self) -> Result<Option<Piece>> {
+        let cursor = self.cursor.clone();
+        let next = move |shared: &Shared| {
+            let mut cursor = cursor.lock();
+            loop {
+                match cursor.advance(shared)? {
+                    None | Some(Part::End) => return Ok(None),
+                    Some(Part::Begin) => {}
+                    Some(Part::Checkpoint { offset, bytes }) => {
+                        let before_state = cursor.checkpoint.state_offset.saturating_sub(offset) as usize;
+                        if before_state < bytes.len() {
+                            return Ok(Some(Piece::State(bytes.slice(before_state..))));
+                        }
+                    }
+                    Some(Part::Bodies(bodies)) => return Ok(Some(Piece::Bodies(bodies))),
+                }
+            }
         };
         self.shared.run(next).await
     }
 }
 
 impl Cursor {
-    fn advance(&mut self, shared: &Shared) -> Result<Option<Chunk>> {
+    fn advance(&mut self, shared: &Shared) -> Result<Option<Part>> {
         let Self { checkpoint, shelves, stage, .. } = self;
         let live_slots =
             |live: &Live, shelves: &[Shelf]| live.filter(shelves.last().map_or(&[], Shelf::slots));
@@ -86,13 +137,11 @@ impl Cursor {
             Stage::Begin => {
                 let rest = PREAMBLE_BYTES..checkpoint.end();
                 *stage = Stage::Checkpoint { rest, crc: crc32fast::Hasher::new() };
-                Chunk::Begin(pb::SnapshotBegin {
-                    format_version: VERSION,
-                    checkpoint: Some(checkpoint.digest),
-                })
+                Part::Begin
             }
             Stage::Checkpoint { rest, crc } => {
                 let file = shared.disk.open(&checkpoint.file.id.name())?;
+                let offset = rest.start;
                 let piece = file.read(rest.start, CHUNK_BYTES.min(rest.end - rest.start))?;
                 rest.start += piece.len() as u64;
                 crc.update(&piece);
@@ -101,7 +150,7 @@ impl Cursor {
                     let live = checkpoint.live(&shared.disk)?;
                     *stage = Stage::Bodies { slots: live_slots(&live, shelves), live, sent: 0 };
                 }
-                Chunk::Checkpoint(piece.into())
+                Part::Checkpoint { offset, bytes: piece.into() }
             }
             Stage::Bodies { live, slots, sent } => {
                 while *sent == slots.len() && shelves.pop().is_some() {
@@ -109,17 +158,13 @@ impl Cursor {
                 }
                 let Some(shelf) = shelves.last() else {
                     *stage = Stage::Done;
-                    return Ok(Some(Chunk::End(pb::Unit {})));
+                    return Ok(Some(Part::End));
                 };
                 let rest = &slots[*sent..];
-                let bodies = read_slots(shared, &shelf.file, &rest[..slots_within(rest, CHUNK_BYTES)])?;
+                let bodies =
+                    read_slots(&shared.disk, shelf.file.id, &rest[..slots_within(rest, CHUNK_BYTES)])?;
                 *sent += bodies.len();
-                let mut data = Vec::new();
-                for (id, body) in &bodies {
-                    data.extend_from_slice(&body_header(*id, body));
-                    data.extend_from_slice(body);
-                }
-                Chunk::Bodies(pb::SnapshotBodies { list: Some(body_list(&bodies)), data: data.into() })
+                Part::Bodies(bodies)
             }
             Stage::Done => return Ok(None),
         };

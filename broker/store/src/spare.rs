@@ -84,6 +84,7 @@ pub(crate) fn run(shared: &Shared) -> Result<()> {
     while !state.stopped {
         let order = state.order.take();
         MutexGuard::unlocked(&mut state, || {
+            shared.keep_reserve()?;
             shared.review_space()?;
             if let Some(order) = order {
                 let spare = prepare(shared, order)?;

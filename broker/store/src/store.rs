@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use ferrymq_log::{Bodies, BodyId, ReadError};
+use ferrymq_proto::store::Origin;
 use futures_util::future::{self, BoxFuture};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
@@ -19,12 +20,13 @@ use crate::entry::{Detail, Entry, Point};
 use crate::error::{Error, Result};
 use crate::manifest::{self, VOTE_BYTES_MAX};
 use crate::recovery::Recovery;
+use crate::reserve::{self, Reserve};
 use crate::schedule::{Last, Schedule};
 use crate::shared::{Shared, blocking};
 use crate::snapshot::{Export, Import};
 use crate::tail::{Op, Source, Tail};
 use crate::writer::Writer;
-use crate::{keeper, read, spare};
+use crate::{keeper, read, scrub, seed, spare};
 
 const UNFLUSHED_BYTES_MAX: u64 = 64 << 20;
 const CHECKPOINT_POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -68,9 +70,15 @@ impl Store {
     }
 
     pub(crate) fn open_on(disk: Disk, config: StoreConfig) -> Result<Self> {
+        Self::open_as(disk, config, Origin::Node)
+    }
+
+    pub(crate) fn open_as(mut disk: Disk, config: StoreConfig, origin: Origin) -> Result<Self> {
         let config = config.fitted()?;
         let lock = disk.lock()?;
-        let manifest = manifest::load_or_create(&disk, &config)?;
+        let config = config.fitted_to_disk(disk.total_bytes()?);
+        disk.reserve = Some(Arc::new(Reserve::new(disk.path(reserve::NAME))));
+        let manifest = manifest::load_or_create(&disk, &config, origin)?;
         let identity = manifest.identity.clone().unwrap_or_default();
         let (vote_file, vote) = manifest::read_vote(&disk, identity.salt)?;
         let (Recovery { catalog, positions, ended, .. }, segment) =
@@ -90,6 +98,8 @@ impl Store {
             ended: Mutex::new(ended),
             tail: Mutex::new(Tail::new(positions, (segment.data.id.number, segment.end), vote)),
             work_queued: Default::default(),
+            stopping: Default::default(),
+            room: Default::default(),
             flushed: Default::default(),
             spares: Default::default(),
             schedule: Mutex::new(Schedule::new(replay_bytes, Instant::now())),
@@ -106,7 +116,23 @@ impl Store {
         threads.spawn("store-writer", |_| writer.run())?;
         threads.spawn("store-spare", spare::run)?;
         threads.spawn("store-keeper", move |shared| keeper::run(shared, &bell))?;
+        if shared.config.scrub_bytes_per_second > 0 {
+            let files = scrub::pass(&shared);
+            threads.spawn("store-scrub", move |shared| scrub::run(shared, files))?;
+        }
         Ok(Self { shared, threads })
+    }
+
+    /// Whether a restore or a salvage wrote the directory, and it has yet to be planted.
+    pub fn is_seed(&self) -> bool {
+        self.shared.identity.lock().origin() == Origin::Seed
+    }
+
+    /// Atomically makes a seed this node's: its checkpoint gets this point and meta, the log goes on after that, and
+    /// the broker has a new id. Call it before anything is appended or applied, with an index of at least 1, so that
+    /// the log cannot pass for a whole history.
+    pub async fn plant(&self, point: Point, meta: Bytes) -> Result<()> {
+        self.shared.run(|shared| seed::plant(shared, point, meta)).await
     }
 
     /// Moves the files of a closed store into a new subdirectory, and returns its path. The next [`Store::open`]
@@ -119,21 +145,21 @@ impl Store {
     /// Flushes, stops the threads and frees the lock, even if the store has failed. Then says whether it had.
     pub async fn close(&self) -> Result<()> {
         self.shared.stop();
-        let threads = self.threads.clone();
-        blocking(move || {
-            let mut handles = threads.handles.lock();
-            for handle in handles.drain(..) {
-                handle.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            }
-            threads.shared.lock.write().take();
-            threads.shared.check_sound()
-        })
-        .await
+        let store = self.clone();
+        blocking(move || store.close_blocking()).await
+    }
+
+    pub(crate) fn close_blocking(&self) -> Result<()> {
+        self.shared.stop();
+        let mut handles = self.threads.handles.lock();
+        for handle in handles.drain(..) {
+            handle.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        }
+        self.shared.lock.write().take();
+        self.shared.check_sound()
     }
 
     /// Resolves when a write, a sync or a checksum has failed. The node must stop.
-    ///
-    /// Old bodies are not read at start, so a restart would not notice damage that is found here.
     pub async fn failed(&self) -> Error {
         let mut failure = self.shared.failure.subscribe();
         let found = failure.wait_for(Option::is_some).await;
@@ -276,7 +302,8 @@ impl Store {
             let checkpoint = shared.catalog.lock().checkpoint.clone();
             let last = checkpoint.map(|last| Last { index: last.info.point.index, bytes: last.file.size() });
             let full = shared.is_full();
-            if shared.schedule.lock().is_due(&shared.config, last, full, Instant::now()) {
+            let is_due = shared.schedule.lock().is_due(&shared.config, last, full, Instant::now());
+            if is_due && shared.has_room_for_checkpoint() {
                 return;
             }
         }

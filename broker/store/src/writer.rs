@@ -235,6 +235,9 @@ impl Writer {
         group.waiting.drain(..).for_each(|done| done(Ok(())));
         shared.flushed.notify_waiters();
         shared.schedule.lock().logged(bytes);
+        if shared.disk.reserve.as_ref().is_some_and(|reserve| reserve.was_drawn()) {
+            shared.review_space()?;
+        }
         if group.steps.iter().any(|step| matches!(step, Step::Purge(_))) {
             shared.wake_keeper();
         }

@@ -29,6 +29,7 @@ fn config(dir: &TempDir) -> StoreConfig {
     StoreConfig {
         cache_bytes: 0,
         min_free_bytes: 0,
+        scrub_bytes_per_second: 0,
         segment_bytes: 8 << 10,
         idle: Duration::from_secs(3600),
         ..StoreConfig::new(dir.path(), "orders", Mode::Standalone)
