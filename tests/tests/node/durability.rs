@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use ferrymq_openwire::client::ClientError;
-use ferrymq_tests::{Cluster, Node, wait_until};
+use ferrymq_tests::{Builder, Cluster, Node, wait_until};
 
 use crate::assert_mentions;
 use crate::client::{Connection, KIB, MIB, assert_holds, body, message, number_of, send};
@@ -12,8 +12,14 @@ use crate::client::{Connection, KIB, MIB, assert_holds, body, message, number_of
 /// Small enough that a little traffic fills the disk, or takes the log past what is kept for an absent node.
 const SMALL_DISK: &str = "[limits]\ndisk_bytes = '8MiB'";
 
+/// These clients do not fail over, and on a crowded machine unoptimised standbys under load can be silent for longer
+/// than the default timeout, at which the master rightly steps down.
+fn three_nodes() -> Builder {
+    Cluster::builder().raft(3).ha("election_timeout = '3s'")
+}
+
 fn both_modes(config: &str) -> impl Iterator<Item = Cluster> {
-    [Cluster::builder(), Cluster::builder().raft(3)].into_iter().map(|builder| builder.config(config).start())
+    [Cluster::builder(), three_nodes()].into_iter().map(|builder| builder.config(config).start())
 }
 
 /// Makes `node` master of its three, so that what is read next comes from its disk.
@@ -64,7 +70,7 @@ fn killing_every_node_amid_sends_leaves_an_unbroken_run_that_covers_the_confirme
 
 #[test]
 fn what_was_sent_through_a_standby_outlives_the_master() {
-    let cluster = Cluster::raft(3);
+    let cluster = three_nodes().start();
     send(cluster.standbys()[0], "q", 0..100);
     cluster.master().kill();
     assert_holds(&cluster, "q", 0..100);
@@ -91,7 +97,7 @@ fn a_message_that_a_consumer_held_comes_back_flagged_after_a_kill() {
 
 #[test]
 fn a_master_without_a_quorum_confirms_nothing() {
-    let cluster = Cluster::raft(3);
+    let cluster = three_nodes().start();
     let connection = Connection::open(cluster.master().openwire);
     cluster.standbys().into_iter().for_each(Node::kill);
     let outcome = connection.wait(async { connection.client.send(message("q", 0, KIB), None).await?.await });
@@ -100,7 +106,7 @@ fn a_master_without_a_quorum_confirms_nothing() {
 
 #[test]
 fn a_node_that_was_away_while_the_log_moved_on_catches_up() {
-    let cluster = Cluster::builder().raft(3).config(SMALL_DISK).start();
+    let cluster = three_nodes().config(SMALL_DISK).start();
     let away = cluster.standbys()[0];
     send(cluster.master(), "kept", 0..50);
     away.kill();
@@ -121,7 +127,7 @@ fn a_node_that_was_away_while_the_log_moved_on_catches_up() {
 
 #[test]
 fn a_wiped_node_comes_back_under_a_new_id_with_every_message() {
-    let cluster = Cluster::raft(3);
+    let cluster = three_nodes().start();
     let wiped = cluster.master();
     let members = || cluster.master().status()["raft"]["members"].as_array().unwrap().clone();
     let old_id = members().into_iter().find(|member| member["name"] == wiped.name).unwrap()["id"].clone();
