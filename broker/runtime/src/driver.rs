@@ -35,8 +35,8 @@ pub(crate) struct Driver {
     announce: watch::Sender<Option<Epoch>>,
     term: Option<Term>,
     connections: u64,
-    /// Set by the first call to retire; holds the callers that are still waiting.
-    retirement: Option<Vec<oneshot::Sender<()>>>,
+    /// The node is stopping, and takes no new term.
+    retired: bool,
     effects: Vec<Effect>,
 }
 
@@ -51,6 +51,8 @@ struct Term {
     /// The core bounds how many it starts.
     jobs: mpsc::UnboundedSender<Box<Job>>,
     _job_runner: JoinSet<()>,
+    /// Those who have asked for the term to be wound down. Dropping them tells them that it is over.
+    closers: Vec<oneshot::Sender<()>>,
 }
 
 struct View(Checkpoint);
@@ -85,7 +87,7 @@ impl Driver {
             announce,
             term: None,
             connections: 0,
-            retirement: None,
+            retired: false,
             effects: Vec::new(),
         }
     }
@@ -120,7 +122,7 @@ impl Driver {
             inputs.drain(..).try_for_each(|input| self.on_input(input))?;
             self.step();
 
-            let next = self.core.next_deadline().filter(|_| self.retirement.is_none());
+            let next = self.core.next_deadline().filter(|_| !self.is_winding_down());
             if let Some(at) = next.filter(|&at| Some(at) != deadline && at > now) {
                 alarm.as_mut().reset(Instant::now() + at.since(now).min(SLEEP_MAX));
             }
@@ -140,7 +142,7 @@ impl Driver {
                 self.step_down();
                 self.core.begin_epoch();
             }
-            LogEvent::Elected(mastership) if self.retirement.is_none() => self.lead(mastership),
+            LogEvent::Elected(mastership) if !self.retired => self.lead(mastership),
             LogEvent::Elected(_) => {}
             LogEvent::Deposed => self.step_down(),
             LogEvent::Checkpoint(reply) => drop(reply.send(Box::new(View(self.core.checkpoint())))),
@@ -172,6 +174,7 @@ impl Driver {
             outlets,
             jobs,
             _job_runner: runner,
+            closers: Vec::new(),
         });
         self.report_pressure();
         self.announce.send_replace(Some(epoch));
@@ -188,13 +191,18 @@ impl Driver {
     }
 
     fn on_input(&mut self, input: Input) -> Result<(), BrokerError> {
-        // While retiring, even a lost socket is not heard of: a failover counts as no failed delivery.
-        let term = self.term.as_mut().filter(|_| self.retirement.is_none());
+        // While winding down, even a lost socket is not heard of: a failover counts as no failed delivery.
+        let term = self.term.as_mut().filter(|term| term.closers.is_empty());
         match (input, term) {
             (Input::Fault(error), _) => return Err(error),
-            (Input::Retire(reply), _) => {
-                self.announce.send_replace(None);
-                self.retirement.get_or_insert_default().push(reply);
+            (Input::WindDown(epoch, closer), _) => {
+                self.retired |= epoch.is_none();
+                if let Some(term) =
+                    self.term.as_mut().filter(|term| epoch.is_none_or(|epoch| epoch == term.epoch))
+                {
+                    term.closers.push(closer);
+                    self.announce.send_replace(None);
+                }
             }
             (Input::Connect(reply), Some(term)) => {
                 self.connections += 1;
@@ -223,10 +231,15 @@ impl Driver {
         Ok(())
     }
 
+    fn is_winding_down(&self) -> bool {
+        self.term.as_ref().is_some_and(|term| !term.closers.is_empty())
+    }
+
     fn step(&mut self) {
-        let retired = self.retirement.is_some() && self.core.flush();
-        if self.retirement.is_none() {
+        if !self.is_winding_down() {
             self.core.advance();
+        } else if self.core.flush() {
+            return self.step_down();
         }
         if let Some(term) = &mut self.term {
             while let Some(proposal) = self.core.poll_proposal() {
@@ -241,12 +254,6 @@ impl Driver {
             }
         }
         self.carry_out_effects();
-        if retired {
-            self.step_down();
-            for caller in self.retirement.iter_mut().flat_map(std::mem::take) {
-                let _ = caller.send(());
-            }
-        }
     }
 
     fn carry_out_effects(&mut self) {

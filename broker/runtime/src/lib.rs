@@ -37,7 +37,8 @@ enum Input {
     Disconnect(ConnectionId),
     JobDone(Epoch, Box<Job>),
     Inspect(Box<dyn FnOnce(&mut Core) + Send>),
-    Retire(oneshot::Sender<()>),
+    /// Ends the term of that epoch, or with none, this term and all to come.
+    WindDown(Option<Epoch>, oneshot::Sender<()>),
     Fault(BrokerError),
 }
 
@@ -91,10 +92,15 @@ impl Broker {
         self.ask(|reply| Input::Inspect(Box::new(move |core| drop(reply.send(look(core)))))).await
     }
 
-    /// Before a planned stop: takes no more commands, commits the acknowledgements it has, sends the replies it
-    /// owes and ends every link. The node never serves again.
+    /// Before a planned handover: takes no more commands, commits the acknowledgements it has, sends the replies it
+    /// owes and ends every link. The node serves again when it is next elected. Does nothing in another epoch.
+    pub async fn wind_down(&self, epoch: Epoch) {
+        self.ask(|closer| Input::WindDown(Some(epoch), closer)).await;
+    }
+
+    /// The same before a planned stop: the node never serves again.
     pub async fn retire(&self) {
-        self.ask(Input::Retire).await;
+        self.ask(|closer| Input::WindDown(None, closer)).await;
     }
 
     async fn ask<T>(&self, question: impl FnOnce(oneshot::Sender<T>) -> Input) -> Option<T> {
