@@ -12,7 +12,8 @@ use ferrymq_proto::store as pb;
 
 use crate::disk::{Disk, File};
 use crate::error::{Error, Result};
-use crate::format::{FileId, Kind, PREAMBLE_BYTES, read_frame};
+use crate::format::{FileId, Kind};
+use crate::manifest;
 use crate::shared::blocking;
 use crate::store::Store;
 
@@ -26,20 +27,20 @@ impl Store {
         blocking(move || fork(&from, &to)).await
     }
 
-    /// Whose store the directory holds. This takes no lock and changes nothing, but it blocks.
-    pub fn broker_name_in(dir: &Path) -> Result<String> {
-        Ok(read_manifest(&Disk::new(dir))?.identity.unwrap_or_default().broker_name)
+    /// Whose store the directory holds; `None` for a seed, which any broker may plant. This takes no lock and changes
+    /// nothing, but it blocks.
+    pub fn broker_name_in(dir: &Path) -> Result<Option<String>> {
+        let identity = manifest::read(&Disk::new(dir))?.identity.unwrap_or_default();
+        match identity.origin() {
+            pb::Origin::Node => Ok(Some(identity.broker_name)),
+            pb::Origin::Seed => Ok(None),
+            pb::Origin::Unfinished => Err(Error::Unfinished { dir: dir.into() }),
+        }
     }
 }
 
-fn read_manifest(disk: &Disk) -> Result<pb::Manifest> {
-    let file = disk.open(&FileId::MANIFEST.name())?;
-    FileId::MANIFEST.check_preamble(&file, 0)?;
-    Ok(read_frame(&file, PREAMBLE_BYTES)?.0)
-}
-
 fn fork(from: &Disk, to: &Disk) -> Result<bool> {
-    let manifest = read_manifest(from)?;
+    let manifest = manifest::read(from)?;
     let mut copies = Vec::new();
     let mut attempt = || {
         listed(&manifest).try_for_each(|id| link(from, to, id))?;
@@ -53,8 +54,11 @@ fn fork(from: &Disk, to: &Disk) -> Result<bool> {
     };
     let stood_still: Result<bool> = attempt();
     // A file may have gone because a newer manifest let go of it.
-    if read_manifest(from)? != manifest || !stood_still? {
+    if manifest::read(from)? != manifest || !stood_still? {
         return Ok(false);
+    }
+    for note in from.list()?.iter().filter(|name| name.ends_with(".suspect")) {
+        to.create(note)?;
     }
     copies.iter().try_for_each(File::sync)?;
     to.sync()?;
@@ -62,10 +66,8 @@ fn fork(from: &Disk, to: &Disk) -> Result<bool> {
 }
 
 fn listed(manifest: &pb::Manifest) -> impl Iterator<Item = FileId> {
-    let segments = manifest.segments.iter().map(|file| FileId::segment(file.number));
-    let packs = manifest.packs.iter().map(|file| FileId { kind: Kind::Pack, number: file.number });
     let checkpoint = manifest.checkpoint.map(|file| FileId { kind: Kind::Checkpoint, number: file.number });
-    segments.chain(packs).chain(checkpoint)
+    manifest::indexed(manifest).map(|(id, _)| id).chain(checkpoint)
 }
 
 fn link(from: &Disk, to: &Disk, id: FileId) -> Result<()> {
