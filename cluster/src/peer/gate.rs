@@ -3,9 +3,10 @@
 //! An address may lead to the wrong process: a name that resolves to the caller, a node of another broker, or a
 //! node whose directory was replaced. So every call carries an [`Envelope`], and one that does not fit is refused.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io;
 use std::net::IpAddr;
+use std::sync::atomic::AtomicBool;
 
 use ferrymq_proto::peer::Envelope;
 use parking_lot::Mutex;
@@ -55,8 +56,12 @@ pub(crate) struct Gate {
     pub broker: String,
     pub node: String,
     pub node_id: u64,
-    /// Name to "host:port", this node included.
+    /// The configured list: name to "host:port", this node included.
     pub peers: BTreeMap<String, String>,
+    /// The addresses in the replicated membership, which rule over the list.
+    members: Mutex<BTreeMap<String, String>>,
+    /// Whether this node had a log when it last looked.
+    pub has_log: AtomicBool,
     /// Empty until this node has founded a broker or been called by one.
     broker_id: Mutex<String>,
     warned: Mutex<HashSet<String>>,
@@ -64,7 +69,16 @@ pub(crate) struct Gate {
 
 impl Gate {
     pub fn new(broker: String, node: String, node_id: u64, peers: BTreeMap<String, String>) -> Gate {
-        Gate { broker, node, node_id, peers, broker_id: Mutex::default(), warned: Mutex::default() }
+        Gate {
+            broker,
+            node,
+            node_id,
+            peers,
+            members: Mutex::default(),
+            has_log: false.into(),
+            broker_id: Mutex::default(),
+            warned: Mutex::default(),
+        }
     }
 
     pub fn broker_id(&self) -> String {
@@ -75,12 +89,20 @@ impl Gate {
         *self.broker_id.lock() = id;
     }
 
-    pub fn address_of(&self, name: &str) -> io::Result<&str> {
-        self.peers.get(name).map(String::as_str).ok_or_else(|| {
-            let text = format!("node {name:?} is a member but has no address; add it to `ha.peers`");
-            self.warn_once(text.clone());
-            io::Error::other(text)
-        })
+    pub fn set_members(&self, addresses: BTreeMap<String, String>) {
+        *self.members.lock() = addresses;
+    }
+
+    /// Those of the members and of the list.
+    pub fn known_names(&self) -> Vec<String> {
+        BTreeSet::from_iter(self.members.lock().keys().chain(self.peers.keys()).cloned())
+            .into_iter()
+            .collect()
+    }
+
+    pub fn address_of(&self, name: &str) -> io::Result<String> {
+        let address = self.members.lock().get(name).or(self.peers.get(name)).cloned();
+        address.ok_or_else(|| io::Error::other(format!("the address of node {name:?} is not known yet")))
     }
 
     /// The envelope of a call to the node named `to`, whose id only a probe may leave out.
@@ -95,10 +117,11 @@ impl Gate {
         }
     }
 
-    /// Checks a probe, which comes from a node that may know no id yet.
-    pub fn check_probe(&self, envelope: &Envelope, peers: Vec<String>) -> Result<(), Refusal> {
+    /// Checks a probe, which comes from a node that may know no id yet. Two that may found a broker together
+    /// must agree on its `peers`.
+    pub fn check_probe(&self, envelope: &Envelope, peers: Option<Vec<String>>) -> Result<(), Refusal> {
         self.check_names(envelope)?;
-        if !self.peers.keys().eq(&peers) {
+        if let Some(peers) = peers.filter(|peers| !self.peers.keys().eq(peers)) {
             let (from, node, ours) = (envelope.from.clone(), self.node.clone(), self.peers.keys().cloned());
             return Err(Refusal::PeerList { from, theirs: peers, node, ours: ours.collect() });
         }
@@ -180,7 +203,7 @@ mod tests {
     #[test]
     fn a_probe_needs_the_same_peer_list_but_no_id() {
         let (envelope, b) = (gate("a", 1).envelope("b", None), gate("b", 2));
-        assert_eq!(b.check_probe(&envelope, vec!["a".into(), "b".into()]), Ok(()));
-        assert!(matches!(b.check_probe(&envelope, vec!["a".into()]), Err(Refusal::PeerList { .. })));
+        assert_eq!(b.check_probe(&envelope, Some(vec!["a".into(), "b".into()])), Ok(()));
+        assert!(matches!(b.check_probe(&envelope, Some(vec!["a".into()])), Err(Refusal::PeerList { .. })));
     }
 }

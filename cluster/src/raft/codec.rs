@@ -90,6 +90,7 @@ fn write_membership(membership: &Membership) -> wire::Membership {
     let members = membership.nodes().map(|(&node_id, seat)| wire::Member {
         node_id,
         name: seat.name.clone(),
+        address: seat.address.clone(),
         format_level: seat.format_level,
     });
     wire::Membership {
@@ -100,11 +101,11 @@ fn write_membership(membership: &Membership) -> wire::Membership {
 
 fn read_membership(membership: wire::Membership) -> Result<Membership> {
     let mut seats = BTreeMap::new();
-    for wire::Member { node_id, name, format_level } in membership.members {
+    for wire::Member { node_id, name, address, format_level } in membership.members {
         if format_level != FORMAT_LEVEL {
             return Err(Malformed::FormatLevel { name, level: format_level });
         }
-        seats.insert(node_id, Seat { name, format_level });
+        seats.insert(node_id, Seat { name, address, format_level });
     }
     let voters = membership.voters.into_iter().map(|voters| voters.node_ids.into_iter().collect());
     Membership::new(voters.collect(), seats).map_err(|_| Malformed::Field("membership"))
@@ -235,7 +236,7 @@ mod tests {
 
     #[test]
     fn a_member_of_an_unknown_format_level_is_refused() {
-        let seat = Seat { name: "b".into(), format_level: FORMAT_LEVEL + 1 };
+        let seat = Seat { format_level: FORMAT_LEVEL + 1, ..Seat::new("b", "b:1") };
         let membership = Membership::new(vec![[7].into()], BTreeMap::from([(7, seat)])).unwrap();
         let log_id = LogId::new(LeaderId { term: 1, node_id: 7 }, 0);
         let entry = Entry { log_id, payload: EntryPayload::Membership(membership) };

@@ -1,13 +1,27 @@
-//! What a Raft node does with a damaged data directory.
+//! What a Raft node does with a data directory that is damaged or superseded.
 //!
 //! A node that has lost entries must not vote as its old self. Its files are set aside, which gives it a new id, and
 //! the master refills it. That needs the other nodes to be a quorum; where they cannot be, the files stay in place.
 
+use std::fs::File;
+use std::io;
 use std::path::Path;
 
 use ferrymq_store::{Error, Store, StoreConfig};
 use futures_util::FutureExt;
 use tracing::{error, warn};
+
+/// An empty file that keeps a node from starting, even when it cannot reach the broker that has replaced its own.
+const SUPERSEDED: &str = "superseded";
+
+pub(super) fn is_superseded(dir: &Path) -> bool {
+    dir.join(SUPERSEDED).exists()
+}
+
+pub(super) fn mark_superseded(dir: &Path) -> io::Result<()> {
+    File::create(dir.join(SUPERSEDED))?;
+    File::open(dir)?.sync_all()
+}
 
 pub(super) async fn open(config: &StoreConfig, nodes: usize) -> Result<Store, Error> {
     match Store::open(config.clone()).await {

@@ -88,7 +88,7 @@ async fn death_of(shared: &Shared, name: &str, LeaderId { term, node_id }: Leade
         // A broken connection proves little, but a refused one means that nothing listens there. A dying process
         // may close its listener last, so the first retries are quick.
         if let Ok(address) = shared.gate.address_of(name)
-            && let Err(error) = peer::dial(address, Purpose::Calls).await
+            && let Err(error) = peer::dial(&address, Purpose::Calls).await
             && error.kind() == ErrorKind::ConnectionRefused
         {
             return "its port refuses connections";
@@ -130,14 +130,14 @@ async fn campaign(shared: Arc<Shared>, dead: Vote) -> Result<(), Fatal<Types>> {
 }
 
 /// If this node leads, passes leadership to a live voter that has the whole log and waits until that one serves.
-/// The epoch must have ended.
-pub(super) async fn hand_over(shared: &Shared) {
+/// The epoch must have ended. `to` narrows the choice to one.
+pub(super) async fn hand_over(shared: &Shared, to: Option<u64>) {
     let metrics = shared.metrics();
     if Progress::of(&metrics, &shared.timeouts).leadership().is_none() {
         return;
     }
     let members = metrics.membership_config.membership();
-    let others = members.voter_ids().filter(|&id| id != metrics.id);
+    let others = members.voter_ids().filter(|&id| id != metrics.id && to.is_none_or(|to| to == id));
     let mut candidates: FuturesUnordered<_> =
         others.filter_map(|id| Some(ready_to_lead(shared, id, &members.get_node(&id)?.name))).collect();
     if candidates.is_empty() {

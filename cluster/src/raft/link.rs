@@ -4,6 +4,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ferrymq_proto::peer::peer_client::PeerClient;
@@ -26,11 +27,14 @@ pub(super) const MESSAGE_BYTES_MAX: usize = 128 << 20;
 /// HTTP/2 flow control, for a stream and for a connection.
 pub(super) const WINDOW_BYTES: u32 = 8 << 20;
 pub(super) const PING_INTERVAL: Duration = Duration::from_secs(1);
+pub(super) const PROBE_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) struct Link {
     gate: Arc<Gate>,
     pub name: String,
     id: Option<u64>,
+    /// In place of the address that the name has.
+    address: Option<String>,
     /// How long the peer may be silent before the connection is given up.
     pub stall: Duration,
     client: Option<PeerClient<Channel>>,
@@ -39,17 +43,19 @@ pub(super) struct Link {
 impl Link {
     /// Without an `id` the link can only probe.
     pub fn new(gate: Arc<Gate>, name: &str, id: Option<u64>, stall: Duration) -> Link {
-        Link { gate, name: name.to_owned(), id, stall, client: None }
+        Link { gate, name: name.to_owned(), id, address: None, stall, client: None }
+    }
+
+    pub fn at(self, address: &str) -> Link {
+        Link { address: Some(address.to_owned()), ..self }
     }
 
     pub fn client(&mut self) -> PeerClient<Channel> {
         let connect = || {
-            let (gate, name) = (self.gate.clone(), self.name.clone());
+            let (gate, name, address) = (self.gate.clone(), self.name.clone(), self.address.clone());
             let connector = tower::service_fn(move |_| {
-                let (gate, name) = (gate.clone(), name.clone());
-                async move {
-                    io::Result::Ok(TokioIo::new(peer::dial(gate.address_of(&name)?, Purpose::Calls).await?))
-                }
+                let address = address.clone().map_or_else(|| gate.address_of(&name), Ok);
+                async move { io::Result::Ok(TokioIo::new(peer::dial(&address?, Purpose::Calls).await?)) }
             });
             let channel = Endpoint::from_static("http://peer")
                 .initial_stream_window_size(WINDOW_BYTES)
@@ -86,9 +92,14 @@ impl Link {
 
     /// Asks who is at the peer's address. `None` if nobody answers in time, or nobody who fits this broker.
     pub async fn probe(&mut self, patience: Duration) -> Option<ProbeReply> {
-        let request = self.request(ProbeRequest { peers: self.gate.peers.keys().cloned().collect() });
+        self.try_probe(patience).await.map_err(|status| self.failed(status)).ok()
+    }
+
+    pub async fn try_probe(&mut self, patience: Duration) -> Result<ProbeReply, Status> {
+        let peers = self.gate.peers.keys().cloned().collect();
+        let request = self.request(ProbeRequest { peers, has_log: self.gate.has_log.load(Relaxed) });
         let status = match timeout(patience, self.client().probe(request)).await {
-            Ok(Ok(reply)) if reply.get_ref().format_level == FORMAT_LEVEL => return Some(reply.into_inner()),
+            Ok(Ok(reply)) if reply.get_ref().format_level == FORMAT_LEVEL => return Ok(reply.into_inner()),
             Ok(Ok(reply)) => {
                 let (from, node) = (self.name.clone(), self.gate.node.clone());
                 let refusal = Refusal::FormatLevel { from, level: reply.get_ref().format_level, node };
@@ -97,8 +108,7 @@ impl Link {
             Ok(Err(status)) => status,
             Err(_) => stalled(),
         };
-        self.failed(status);
-        None
+        Err(status)
     }
 }
 

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use prost::Message;
 
 use super::codec::{self, Malformed};
-use super::types::{Entry, LogId, Types, Vote};
+use super::types::{Entry, LeaderId, LogId, Types, Vote};
 
 /// About how much is read at once, to replicate or to apply.
 const READ_BYTES: u64 = 1 << 20;
@@ -38,6 +38,10 @@ impl LogStore {
         let entries = self.store.read_entries(range, max_bytes).await?;
         Ok(entries.into_iter().map(codec::load_entry).collect::<Result<_, _>>()?)
     }
+}
+
+pub(super) async fn store_vote(store: &Store, leader: LeaderId) -> Result<(), ferrymq_store::Error> {
+    store.save_vote(wire::Leader { term: leader.term, node_id: leader.node_id }.encode_to_vec().into()).await
 }
 
 fn half_open(range: impl RangeBounds<u64>) -> Range<u64> {
@@ -108,8 +112,7 @@ impl RaftLogStorage<Types> for LogStore {
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
         let stored = self.vote.lock().map(|stored| stored.leader_id);
         if stored != Some(vote.leader_id) {
-            let leader = wire::Leader { term: vote.leader_id.term, node_id: vote.leader_id.node_id };
-            self.store.save_vote(leader.encode_to_vec().into()).await?;
+            store_vote(&self.store, vote.leader_id).await?;
         }
         *self.vote.lock() = Some(*vote);
         Ok(())

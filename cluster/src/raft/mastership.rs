@@ -13,11 +13,12 @@ use futures_util::stream::FuturesOrdered;
 use openraft::ServerState;
 use openraft::async_runtime::watch::WatchReceiver;
 use openraft::impls::ProgressResponder;
-use tokio::sync::{Mutex, mpsc};
+use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
+use super::changes::WindDown;
 use super::link::MESSAGE_BYTES_MAX;
 use super::machine::Feed;
 use super::progress::Progress;
@@ -38,6 +39,8 @@ const BEGIN_AGAIN: Duration = Duration::from_millis(1);
 enum End {
     #[error("this node is stopping")]
     Retired,
+    #[error("an operator asked for another master")]
+    Transferred,
     #[error("another node has called an election")]
     Outvoted,
     #[error("a quorum of the nodes has stopped answering")]
@@ -48,6 +51,15 @@ enum End {
     DiskStalled,
     #[error("a batch of {0} bytes is too large to replicate")]
     TooLarge(usize),
+}
+
+/// A request to end the epoch and hand over.
+pub(super) struct Transfer {
+    /// Any voter, if none is named.
+    pub to: Option<u64>,
+    pub wind_down: WindDown,
+    /// Dropped when the attempt is over.
+    pub done: oneshot::Sender<()>,
 }
 
 struct EpochLog {
@@ -64,7 +76,11 @@ impl Log for EpochLog {
 }
 
 /// Runs until the node retires, and leaves the broker deposed.
-pub(super) async fn run(shared: Arc<Shared>, feed: Arc<Mutex<Feed>>) {
+pub(super) async fn run(
+    shared: Arc<Shared>,
+    feed: Arc<Mutex<Feed>>,
+    mut transfers: mpsc::Receiver<Transfer>,
+) {
     while let Some(Some((leader, epoch))) = shared.retiring.run_until_cancelled(begin_epoch(&shared)).await {
         let (queue, batches) = mpsc::channel(QUEUED_BATCHES_MAX);
         let overrun = CancellationToken::new();
@@ -77,11 +93,22 @@ pub(super) async fn run(shared: Arc<Shared>, feed: Arc<Mutex<Feed>>) {
         if !feed.lock().await.elect(mastership).await {
             continue;
         }
+        // One that came too late for the last epoch is not meant for this one.
+        while transfers.try_recv().is_ok() {}
         let name = shared.gate.node.clone();
         info!("this node, {name:?}, is master: epoch {epoch}, term {}", leader.term);
         announce(&shared, Some(Master { name, id: leader.node_id, term: leader.term, epoch })).await;
 
+        let mut successor = None;
+        let transferred = async {
+            let Some(Transfer { to, wind_down, done }) = transfers.recv().await else {
+                return std::future::pending().await;
+            };
+            successor = Some((to, done));
+            timeout(shared.timeouts.stall, wind_down(epoch)).await.ok();
+        };
         let end = tokio::select! {
+            () = transferred => End::Transferred,
             () = shared.retiring.cancelled() => End::Retired,
             () = overrun.cancelled() => End::Refused,
             end = leadership_lost(&shared, leader) => end,
@@ -90,8 +117,10 @@ pub(super) async fn run(shared: Arc<Shared>, feed: Arc<Mutex<Feed>>) {
         info!("stepping down as master of epoch {epoch}: {end}");
         announce(&shared, None).await;
         feed.lock().await.depose().await;
-        if end == End::DiskStalled {
-            election::hand_over(&shared).await;
+        match (end, successor) {
+            (End::Transferred, Some((to, _done))) => election::hand_over(&shared, to).await,
+            (End::DiskStalled, _) => election::hand_over(&shared, None).await,
+            _ => {}
         }
     }
 }

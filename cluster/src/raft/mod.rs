@@ -7,12 +7,16 @@
 //! | --- | --- |
 //! | `log`, `machine`, `codec`, `directory` | the store and the broker as openraft sees them |
 //! | `link`, `network`, `pipeline`, `catch_up`, `service` | calls to and from peers |
-//! | `mastership`, `election`, `membership`, `retention`, `status` | the tasks that watch and steer Raft |
+//! | `mastership`, `election`, `retention`, `status` | the tasks that watch and steer Raft |
+//! | `founding`, `membership`, `changes`, `recovery`, `dismissal` | who is a member |
 
 mod catch_up;
+mod changes;
 mod codec;
 mod directory;
+mod dismissal;
 mod election;
+mod founding;
 mod link;
 mod log;
 mod machine;
@@ -21,6 +25,7 @@ mod membership;
 mod network;
 mod pipeline;
 mod progress;
+mod recovery;
 mod retention;
 mod service;
 mod settings;
@@ -32,25 +37,32 @@ mod types;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ferrymq_log::LogEvent;
 use ferrymq_store::{Mode, Store};
+use openraft::ReadPolicy;
 use openraft::async_runtime::watch::WatchReceiver;
 use tokio::net::TcpListener;
 use tokio::sync::{Mutex, mpsc, watch};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use tracing::{Instrument, info};
+use tracing::{Instrument, error, info};
 
+pub use self::changes::{ChangeError, WindDown};
+pub use self::dismissal::Dismissal;
 use self::link::Link;
 use self::log::LogStore;
 use self::machine::StateMachine;
+use self::mastership::Transfer;
 use self::network::Network;
+pub use self::recovery::{Recovery, RecoveryError};
 use self::retention::{CHECKPOINTS_KEPT, Retention};
 pub use self::settings::{Settings, Timeouts};
 use self::status::View;
 pub use self::status::{Member, Role, Status};
-use self::types::{Metrics, Raft};
+use self::types::{LogId, Metrics, Raft};
 use crate::peer::Gate;
 use crate::relay::{Incoming, Relay};
 
@@ -71,6 +83,8 @@ pub enum StartError {
     Store(#[from] ferrymq_store::Error),
     #[error("cannot start Raft from {dir:?}: {source}")]
     Recovery { dir: PathBuf, source: io::Error },
+    #[error(transparent)]
+    Dismissed(Dismissal),
 }
 
 /// Why a node has stopped for good. The process should exit; the other nodes carry on.
@@ -80,6 +94,8 @@ pub enum Failure {
     Store(ferrymq_store::Error),
     #[error("Raft has stopped: {0}")]
     Raft(String),
+    #[error(transparent)]
+    Dismissed(Dismissal),
 }
 
 /// One node of a Raft broker. Dropping it stops it in the background.
@@ -87,13 +103,15 @@ pub struct Node {
     shared: Arc<Shared>,
     /// The task that holds mastership.
     mastership: TaskTracker,
+    transfers: mpsc::Sender<Transfer>,
     /// Closes when the node has stopped, having first shown the failure if there was one.
     failure: watch::Receiver<Option<Failure>>,
 }
 
 impl Node {
-    /// Recovers the store and serves peers on `listener`. Returns without waiting for any of them, together with
-    /// the clients that standbys offer while this node is master. The receiver of `events` must be draining.
+    /// Recovers the store and serves peers on `listener`. Returns without waiting for any of them, unless the store
+    /// holds restored data, together with the clients that standbys offer while this node is master. The receiver of
+    /// `events` must be draining.
     pub async fn start(
         settings: Settings,
         listener: TcpListener,
@@ -105,10 +123,16 @@ impl Node {
             _ => return Err(StartError::NotListed(peers.into_keys().collect())),
         };
         let raft_config = Arc::new(timeouts.raft_config()?);
+        if directory::is_superseded(&config.dir) {
+            return Err(StartError::Dismissed(Dismissal::Superseded));
+        }
         let store = directory::open(&config, peers.len()).await?;
 
         let id = store.node_id();
         let gate = Arc::new(Gate::new(config.broker_name.clone(), name, id, peers));
+        if store.is_seed() {
+            founding::plant(&gate, &store).await?;
+        }
         gate.set_broker_id(store.broker_id().unwrap_or_default());
         let (view, retention) = (View::new(id), Arc::new(Retention::default()));
         let master = view.master.subscribe();
@@ -138,10 +162,15 @@ impl Node {
             view,
             retention,
             joining: Mutex::new(()),
+            changing: Mutex::new(()),
+            called_by: None.into(),
             retiring: stopping.child_token(),
             stopping,
             tasks: TaskTracker::new(),
         });
+        // Raft publishes its first metrics before it takes a request.
+        shared.raft.is_initialized().await.ok();
+        shared.brief_gate(&shared.metrics());
         let (offers, incoming) = mpsc::channel(OFFERS_MAX);
         let keep_bytes = config.checkpoint_bytes.saturating_mul(CHECKPOINTS_KEPT);
         shared.spawn(service::serve(shared.clone(), listener, offers));
@@ -152,11 +181,12 @@ impl Node {
         shared.spawn(retention::purge_when_safe(shared.clone(), keep_bytes));
 
         let mastership = TaskTracker::new();
-        mastership.spawn(mastership::run(shared.clone(), feed).in_current_span());
+        let (transfers, asked) = mpsc::channel(1);
+        mastership.spawn(mastership::run(shared.clone(), feed, asked).in_current_span());
         mastership.close();
         let (failed, failure) = watch::channel(None);
         tokio::spawn(supervise(shared.clone(), mastership.clone(), config.dir, failed).in_current_span());
-        Ok((Node { shared, mastership, failure }, incoming))
+        Ok((Node { shared, mastership, transfers, failure }, incoming))
     }
 
     pub fn status(&self) -> watch::Receiver<Status> {
@@ -171,6 +201,14 @@ impl Node {
         &self.shared.store
     }
 
+    /// Whether a quorum still follows this node, which has then applied all that was confirmed before the call.
+    pub async fn confirm_mastership(&self) -> bool {
+        tokio::select! {
+            confirmed = self.shared.raft.ensure_linearizable(ReadPolicy::ReadIndex) => confirmed.is_ok(),
+            () = self.shared.view.until_standby() => false,
+        }
+    }
+
     /// Prepares to stop: this node never serves again. If it is master, it is `Deposed` at once, so the broker should
     /// have committed what it wants kept; the call then returns when another node serves, or after two election
     /// timeouts at most.
@@ -178,7 +216,7 @@ impl Node {
         self.shared.raft.runtime_config().elect(false);
         self.shared.retiring.cancel();
         self.mastership.wait().await;
-        election::hand_over(&self.shared).await;
+        election::hand_over(&self.shared, None).await;
     }
 
     /// Stops Raft, closes the peer port and all relays, and closes the store.
@@ -215,14 +253,21 @@ async fn supervise(
         () = shared.stopping.cancelled() => None,
         error = shared.store.failed() => Some(Failure::Store(error)),
         reason = raft_stopped(&shared.raft) => Some(Failure::Raft(reason)),
+        dismissal = dismissal::watch(&shared) => Some(Failure::Dismissed(dismissal)),
     };
+    if matches!(failure, Some(Failure::Dismissed(Dismissal::Superseded)))
+        && let Err(error) = directory::mark_superseded(&dir)
+    {
+        error!(?dir, %error, "cannot mark the data directory as superseded; do not start a node on it");
+    }
+    let voters = shared.metrics().membership_config.voter_ids().count();
     shared.stopping.cancel();
     shared.tasks.close();
     shared.tasks.wait().await;
     mastership.wait().await;
     shared.view.close();
     shared.raft.shutdown().await.ok();
-    directory::close(&shared.store, &dir, shared.gate.peers.len()).await;
+    directory::close(&shared.store, &dir, voters).await;
     failed.send_replace(failure);
 }
 
@@ -242,6 +287,10 @@ struct Shared {
     view: View,
     retention: Arc<Retention>,
     joining: Mutex<()>,
+    /// Held while the membership is changed.
+    changing: Mutex<()>,
+    /// The last node with a log that probed this one, and when.
+    called_by: parking_lot::Mutex<Option<(String, Instant)>>,
     /// The node will not serve again.
     retiring: CancellationToken,
     stopping: CancellationToken,
@@ -268,6 +317,17 @@ impl Shared {
 
     fn has_log(&self) -> bool {
         !self.store.indexes().is_empty() || self.store.purged().is_some()
+    }
+
+    async fn last_log_id(&self) -> Result<Option<LogId>, ferrymq_store::Error> {
+        Ok(self.store.last().await?.and_then(|point| codec::load_point(&point).ok()))
+    }
+
+    /// Tells the gate what calls to peers need to know.
+    fn brief_gate(&self, metrics: &Metrics) {
+        let seats = metrics.membership_config.nodes();
+        self.gate.set_members(seats.map(|(_, seat)| (seat.name.clone(), seat.address.clone())).collect());
+        self.gate.has_log.store(self.has_log(), Relaxed);
     }
 
     /// A node without a log belongs to whichever broker first calls it by its id, even after an earlier one whose

@@ -45,6 +45,10 @@ impl<'a> Progress<'a> {
         self.metrics.replication.as_ref().and_then(|matched| *matched.get(&id)?).next_index()
     }
 
+    pub fn is_caught_up(&self, id: u64) -> bool {
+        self.next_index(id) > 0 && self.lag(id) <= CAUGHT_UP_ENTRIES
+    }
+
     pub fn lag(&self, id: u64) -> u64 {
         self.metrics.last_log_index.next_index().saturating_sub(self.next_index(id))
     }

@@ -16,7 +16,7 @@ use openraft::raft::{AppendEntriesResponse, StreamAppendError, TransferLeaderReq
 use prost::Message;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, mpsc};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tonic::{Request, Response, Status, Streaming};
 use tracing::debug;
 
@@ -125,17 +125,25 @@ impl Peer for Service {
 
     async fn probe(&self, request: Request<wire::ProbeRequest>) -> Reply<wire::ProbeReply> {
         let (shared, envelope) = (&self.shared, envelope_of(&request)?);
-        shared
-            .gate
-            .check_probe(&envelope, request.into_inner().peers)
-            .map_err(|refusal| self.refuse(refusal))?;
+        let (asked, has_log) = (request.into_inner(), shared.has_log());
+        let founders = (!asked.has_log && !has_log).then_some(asked.peers);
+        shared.gate.check_probe(&envelope, founders).map_err(|refusal| self.refuse(refusal))?;
+        if asked.has_log {
+            *shared.called_by.lock() = Some((envelope.from, Instant::now()));
+        }
+        let metrics = shared.metrics();
+        let (committed, newest) = (&metrics.committed_membership_config, &metrics.membership_config);
         Ok(Response::new(wire::ProbeReply {
             node_id: shared.gate.node_id,
             format_level: FORMAT_LEVEL,
-            has_log: shared.has_log(),
+            has_log,
             broker_id: shared.gate.broker_id(),
             was_damaged: shared.store.replaces_damaged(),
             retiring: shared.retiring.is_cancelled(),
+            is_master: shared.view.is_master(),
+            last: shared.last_log_id().await.map_err(unavailable)?.map(codec::write_log_id),
+            membership_index: committed.log_id().map(|id| id.index),
+            member_ids: committed.nodes().chain(newest.nodes()).map(|(&id, _)| id).collect(),
         }))
     }
 

@@ -12,7 +12,8 @@ use super::StartError;
 pub struct Settings {
     /// Also names the broker and, in its mode, this node.
     pub store: StoreConfig,
-    /// Every node of the broker, this one included: name to "host:port".
+    /// The nodes that found the broker, or through which this one finds it, itself included: name to "host:port".
+    /// Once it has a log, the membership in the log rules.
     pub peers: BTreeMap<String, String>,
     pub timeouts: Timeouts,
 }
@@ -53,6 +54,8 @@ impl Timeouts {
             heartbeat_interval: heartbeat,
             election_timeout_min: election * 3 / 5,
             election_timeout_max: election,
+            // Until `dismissal` has asked whether this node is still a member.
+            enable_elect: false,
             enable_pre_vote: Some(true),
             // A restarted leader would otherwise campaign without a pre-vote, and depose its successor.
             enable_leader_restore: Some(false),

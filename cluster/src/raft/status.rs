@@ -44,8 +44,11 @@ pub struct Status {
 pub struct Member {
     pub name: String,
     pub id: u64,
-    /// False for a learner, which is catching up to replace the voter of its name.
+    pub address: String,
+    /// False for a learner, which votes once it has caught up.
     pub voter: bool,
+    /// Whether it has been heard from lately. Only the leader knows.
+    pub answers: Option<bool>,
     /// The entries that it lacks. Only the leader knows.
     pub lag: Option<u64>,
 }
@@ -58,6 +61,7 @@ pub(super) struct View {
     /// Heartbeat intervals since the last heartbeat. Counted rather than timed, so that a pause of this process is
     /// not taken for silence of the master.
     silent_beats: AtomicU32,
+    refreshes: watch::Sender<()>,
 }
 
 impl View {
@@ -67,6 +71,7 @@ impl View {
             master: watch::Sender::default(),
             status: watch::Sender::default(),
             silent_beats: 0.into(),
+            refreshes: watch::Sender::default(),
         }
     }
 
@@ -76,6 +81,21 @@ impl View {
 
     pub async fn master_known(&self) {
         self.master.subscribe().wait_for(Option::is_some).await.ok();
+    }
+
+    pub async fn until_standby(&self) {
+        self.master.subscribe().wait_for(|master| master.as_ref().is_none_or(|m| m.id != self.me)).await.ok();
+    }
+
+    /// Resolves once the status is no older than this call, or no master is left to describe.
+    pub async fn refreshed(&self) {
+        let mut refreshes = self.refreshes.subscribe();
+        // The first may have been under way already.
+        let twice = async { refreshes.changed().await.and(refreshes.changed().await) };
+        tokio::select! {
+            _ = twice => {}
+            () = self.until_standby() => {}
+        }
     }
 
     /// This node's own epoch has begun or ended.
@@ -155,6 +175,7 @@ pub(super) async fn observe(shared: Arc<Shared>) {
             Ok(()) = server.changed() => 0,
         };
         let metrics = shared.metrics();
+        shared.brief_gate(&metrics);
         let known = view.master.borrow().as_ref().map(leader_of);
         match known {
             Some(leader) if metrics.vote.leader_id > leader => {
@@ -166,6 +187,7 @@ pub(super) async fn observe(shared: Arc<Shared>) {
         observer.note_leader(&metrics);
         observer.note_silence(&shared, &metrics);
         observer.publish(&shared, &metrics);
+        view.refreshes.send_replace(());
     }
 }
 
@@ -214,7 +236,9 @@ impl Observer {
         let member = |(&id, seat): (&u64, &super::types::Seat)| Member {
             name: seat.name.clone(),
             id,
+            address: seat.address.clone(),
             voter: voters.contains(&id),
+            answers: progress.leadership().map(|_| progress.answers(id)),
             lag: progress.leadership().map(|_| progress.lag(id)),
         };
         let mut members: Vec<_> = metrics.membership_config.nodes().map(member).collect();

@@ -38,15 +38,17 @@ impl fmt::Display for Proposal {
     }
 }
 
-/// What the log says about a member. Its address is not replicated: each node looks the name up in its own settings.
+/// What the log says about a member.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Seat {
     pub name: String,
+    /// "host:port". The seats of one name share it.
+    pub address: String,
     pub format_level: u32,
 }
 
 impl Seat {
-    pub fn named(name: &str) -> Seat {
-        Seat { name: name.to_owned(), format_level: crate::peer::FORMAT_LEVEL }
+    pub fn new(name: &str, address: &str) -> Seat {
+        Seat { name: name.to_owned(), address: address.to_owned(), format_level: crate::peer::FORMAT_LEVEL }
     }
 }
