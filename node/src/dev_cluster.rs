@@ -64,7 +64,7 @@ pub async fn run(size: Option<usize>, dir: &Path, stop: CancellationToken) -> Re
     if !first.exists() {
         write_configs(&dir, size.unwrap_or(3))?;
     }
-    let found = Config::load(&first)?.raft.ok_or(Error::Foreign(first))?.peers.len();
+    let found = Config::load(&first)?.ha.raft.ok_or(Error::Foreign(first))?.peers.len();
     if let Some(wanted) = size.filter(|wanted| *wanted != found) {
         return Err(Error::OtherSize { dir, found, wanted });
     }

@@ -14,10 +14,10 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use crate::clients::Clients;
-use crate::config::{Config, Standby};
+use crate::config::Config;
 use crate::http;
 use crate::listener::{self, BindError};
-use crate::mastership::{self, Mastership};
+use crate::mastership::{self, Mastership, Ports};
 
 /// Open files kept for the store, the peers and HTTP, so that clients cannot starve them.
 const FILES_RESERVED: u64 = 512;
@@ -46,12 +46,11 @@ pub enum Error {
 
 pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
     let connections = fit_to_open_files(config.connections);
-    let (listen, raft) = (&config.listen, config.raft.as_ref());
+    let listen = &config.listen;
     let openwire = OptionFuture::from(listen.openwire.as_ref().map(Clients::bind)).await.transpose()?;
     let http = listen.http.as_ref().map(|address| listener::bind("listen.http", address));
     let http = OptionFuture::from(http).await.transpose()?;
-    let peers = raft.map(|raft| listener::bind("ha.bind, or this node's entry in ha.peers", &raft.bind));
-    let peers = OptionFuture::from(peers).await.transpose()?;
+    let ports = Ports::bind(&config).await?;
     announce(&config);
 
     let scratch = Scratch::open(&config.store.dir, config.scratch).map_err(mastership::Error::from)?;
@@ -64,28 +63,27 @@ pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
         started: Instant::now(),
         broker: broker.clone(),
         clients: clients.clone(),
-        raft: OnceLock::new(),
+        standing: OnceLock::new(),
     });
+    let api = http::Server::new(view.clone());
     if let Some(listener) = http {
-        tokio::spawn(http::serve(listener, view.clone()));
+        tokio::spawn(api.clone().listen(listener));
     }
 
     let (log, relayed) = tokio::select! {
         biased;
         error = failure(&mut core) => return Err(error),
-        opened = Mastership::open(&config, peers, events) => opened?,
+        opened = Mastership::open(&config, ports, events) => opened?,
         () = stop.cancelled() => return Ok(()),
     };
-    if let Some(node) = log.raft() {
-        view.raft.get_or_init(|| node.status());
-    }
+    view.standing.get_or_init(|| log.standing());
     if let Some(offers) = relayed {
-        tokio::spawn(clients.clone().take_relayed(offers));
+        tokio::spawn(clients.clone().take_relayed(api.take_relayed(offers)));
     }
-    let relay = log.raft().filter(|_| raft.is_some_and(|raft| raft.standby == Standby::Relay));
+    let relay = log.client_relay(&config);
     let listening = async {
         match listen.openwire.as_ref().zip(openwire) {
-            Some((address, bound)) => clients.listen(address, bound, relay.map(|node| node.relay())).await,
+            Some((address, bound)) => clients.listen(address, bound, relay).await,
             None => pending().await,
         }
     };
@@ -121,18 +119,15 @@ async fn failure(core: &mut JoinHandle<Result<(), BrokerError>>) -> Error {
 }
 
 fn announce(config: &Config) {
-    let Config { node, listen, raft, broker, store, .. } = config;
+    let Config { node, listen, broker, store, .. } = config;
     info!(broker = broker.broker_name, node, data_dir = ?store.dir, "starting FerryMQ {}", env!("CARGO_PKG_VERSION"));
-    let peers = raft.as_ref().map(|raft| &raft.bind);
-    for (purpose, address) in
-        [("OpenWire", listen.openwire.as_ref()), ("HTTP", listen.http.as_ref()), ("peers", peers)]
-    {
-        match address {
-            Some(address) if address.is_loopback() => info!("listening for {purpose} on {address}"),
-            Some(address) => {
-                warn!("listening for {purpose} on {address}, without authentication or encryption")
-            }
-            None => {}
+    let listeners = [("OpenWire", &listen.openwire), ("HTTP", &listen.http)];
+    let listeners = listeners.into_iter().filter_map(|(purpose, address)| Some((purpose, address.as_ref()?)));
+    for (purpose, address) in listeners.chain(Ports::wanted(config)) {
+        if address.is_loopback() {
+            info!("listening for {purpose} on {address}");
+        } else {
+            warn!("listening for {purpose} on {address}, without authentication or encryption");
         }
     }
 }

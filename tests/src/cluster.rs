@@ -6,18 +6,36 @@ use std::path::Path;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::node::peers_line;
 use crate::{Node, Port, wait_for, wait_until};
 
-#[derive(Default)]
 pub struct Builder {
-    raft_nodes: Option<usize>,
+    name: String,
+    nodes: usize,
+    raft: bool,
+    data_dir: Option<String>,
     ha: String,
     config: String,
 }
 
 impl Builder {
+    /// The broker's name, in place of "test".
+    pub fn name(self, name: &str) -> Self {
+        Self { name: name.to_owned(), ..self }
+    }
+
     pub fn raft(self, nodes: usize) -> Self {
-        Self { raft_nodes: Some(nodes), ..self }
+        Self { nodes, raft: true, ..self }
+    }
+
+    /// Several nodes, whose mode is left to [`Builder::ha`].
+    pub fn nodes(self, nodes: usize) -> Self {
+        Self { nodes, ..self }
+    }
+
+    /// One data directory for all nodes, within the cluster's directory.
+    pub fn data_dir(self, dir: &str) -> Self {
+        Self { data_dir: Some(dir.to_owned()), ..self }
     }
 
     /// Further keys for every node's `[ha]`.
@@ -33,26 +51,29 @@ impl Builder {
     /// Writes the files and starts nothing. The nodes are called a, b, c and so on.
     pub fn prepare(self) -> Cluster {
         let dir = tempfile::Builder::new().prefix("ferrymq-").tempdir().expect("a temporary directory");
-        let ports: Vec<_> =
-            (0..self.raft_nodes.unwrap_or(1)).map(|_| [(); 3].map(|()| Port::reserve())).collect();
-        let named = || ('a'..).zip(&ports).map(|(name, ports)| (name, ports.each_ref().map(Port::address)));
-        let peers: Vec<_> = named().map(|(name, [.., peer])| format!("{name} = \"{peer}\"")).collect();
-        let mode = match self.raft_nodes {
-            Some(_) => format!("mode = \"raft\"\npeers = {{ {} }}", peers.join(", ")),
-            None => String::new(),
+        let Self { name: broker, nodes, raft, data_dir, ha, config } = self;
+        let ports: Vec<_> = (0..nodes).map(|_| [(); 4].map(|()| Port::reserve())).collect();
+        let node = |(name, ports): (char, &[Port; 4])| {
+            let name = name.to_string();
+            Node::new(
+                dir.path(),
+                &name,
+                data_dir.as_ref().unwrap_or(&name),
+                ports.each_ref().map(Port::address),
+            )
         };
-        let Self { ha, config, .. } = self;
-        let node = |(name, [openwire, http, _]): (char, [_; 3])| {
-            let node = Node::new(dir.path(), &name.to_string(), openwire, http);
+        let nodes: Vec<_> = ('a'..).zip(&ports).map(node).collect();
+        let mode = if raft { format!("mode = \"raft\"\n{}", peers_line(&nodes)) } else { String::new() };
+        for Node { name, openwire, http, config: file, .. } in &nodes {
+            let data_dir = data_dir.as_ref().unwrap_or(name);
             let text = format!(
-                "name = \"test\"\ndata_dir = \"{name}\"\n\
+                "name = \"{broker}\"\ndata_dir = \"{data_dir}\"\n\
                  [listen]\nopenwire = \"{openwire}\"\nhttp = \"{http}\"\n\
                  [ha]\nnode = \"{name}\"\n{mode}\n{ha}\n{config}\n"
             );
-            fs::write(&node.config, text).expect("the configuration can be written");
-            node
-        };
-        Cluster { nodes: named().map(node).collect(), _ports: ports, dir }
+            fs::write(file, text).expect("the configuration can be written");
+        }
+        Cluster { nodes, _ports: ports, dir }
     }
 
     /// Returns once every node is ready.
@@ -67,14 +88,21 @@ impl Builder {
 /// The fields are dropped in order: the processes end before their ports and files go.
 pub struct Cluster {
     nodes: Vec<Node>,
-    _ports: Vec<[Port; 3]>,
+    _ports: Vec<[Port; 4]>,
     dir: TempDir,
 }
 
 impl Cluster {
     /// Of a standalone node, unless told otherwise.
     pub fn builder() -> Builder {
-        Builder::default()
+        Builder {
+            name: "test".to_owned(),
+            nodes: 1,
+            raft: false,
+            data_dir: None,
+            ha: String::new(),
+            config: String::new(),
+        }
     }
 
     #[track_caller]
@@ -140,6 +168,11 @@ impl Cluster {
 
     pub fn failover_url(&self) -> String {
         failover_url(&self.nodes)
+    }
+
+    /// For a native client or a bridge.
+    pub fn grpc_failover_url(&self) -> String {
+        format!("failover:({})", Vec::from_iter(self.nodes.iter().map(Node::grpc_url)).join(","))
     }
 
     /// What the master says about a queue; null if there is none.

@@ -62,7 +62,12 @@ pub enum Fault {
 /// Runs the ledger on three new nodes, through one fault, and returns its report if every message is accounted for.
 #[track_caller]
 pub fn ledger_through(fault: Fault, warmup: u64, seconds: u64) -> Value {
-    let cluster = Cluster::raft(3);
+    ledger_on(&Cluster::raft(3), fault, warmup, seconds)
+}
+
+/// The same, on a broker of several nodes that has seen no load.
+#[track_caller]
+pub fn ledger_on(cluster: &Cluster, fault: Fault, warmup: u64, seconds: u64) -> Value {
     let master = cluster.master();
     let mut nodes = cluster.standbys();
     if !matches!(fault, Fault::Freeze) {

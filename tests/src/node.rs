@@ -41,10 +41,17 @@ pub fn http_get(url: &str) -> Option<(u16, Value)> {
     Some((response.status().as_u16(), serde_json::from_str(&body).unwrap_or(Value::String(body))))
 }
 
+pub(crate) fn peers_line<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> String {
+    let peers = nodes.into_iter().map(|Node { name, peer, .. }| format!("{name} = \"{peer}\""));
+    format!("peers = {{ {} }}", Vec::from_iter(peers).join(", "))
+}
+
 pub struct Node {
     pub name: String,
     pub openwire: SocketAddr,
+    pub grpc: SocketAddr,
     pub http: SocketAddr,
+    pub peer: SocketAddr,
     pub config: PathBuf,
     pub data_dir: PathBuf,
     state: Mutex<State>,
@@ -65,9 +72,14 @@ impl State {
 }
 
 impl Node {
-    pub(crate) fn new(dir: &Path, name: &str, openwire: SocketAddr, http: SocketAddr) -> Self {
-        let (config, data_dir) = (dir.join(format!("{name}.toml")), dir.join(name));
-        Self { name: name.to_owned(), openwire, http, config, data_dir, state: Mutex::default() }
+    pub(crate) fn new(
+        dir: &Path,
+        name: &str,
+        data_dir: &str,
+        [openwire, grpc, http, peer]: [SocketAddr; 4],
+    ) -> Self {
+        let (config, data_dir) = (dir.join(format!("{name}.toml")), dir.join(data_dir));
+        Self { name: name.to_owned(), openwire, grpc, http, peer, config, data_dir, state: Mutex::default() }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -77,6 +89,28 @@ impl Node {
     /// For an ActiveMQ client.
     pub fn url(&self) -> String {
         format!("tcp://{}", self.openwire)
+    }
+
+    pub fn grpc_url(&self) -> String {
+        format!("grpc://{}", self.grpc)
+    }
+
+    /// For `--url`.
+    pub fn http_url(&self) -> String {
+        format!("http://{}", self.http)
+    }
+
+    /// Runs a `ferrymq` command against this node, and returns its exit code with it.
+    #[track_caller]
+    pub fn command(&self, arguments: &[&str]) -> (Option<i32>, Process) {
+        Process::run(ferrymq().args(arguments).args(["--url", &self.http_url()]))
+    }
+
+    /// Rewrites `ha.peers`, for its next start.
+    pub fn list_peers<'a>(&self, peers: impl IntoIterator<Item = &'a Node>) {
+        let (text, peers) = (fs::read_to_string(&self.config).expect("a configuration"), peers_line(peers));
+        let lines = text.lines().map(|line| if line.starts_with("peers =") { &peers } else { line });
+        fs::write(&self.config, Vec::from_iter(lines).join("\n")).expect("the configuration can be written");
     }
 
     pub fn pid(&self) -> u32 {

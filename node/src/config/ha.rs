@@ -1,10 +1,12 @@
-//! `[ha]`: whether the node has peers, and how it behaves among them.
+//! `[ha]`: whether the node has peers or standbys, and how it behaves among them.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use ferrymq_cluster::raft::Timeouts;
+use ferrymq_shared::{Place, UrlError};
+use ferrymq_store::Mode;
 
 use super::listen::{Address, Listen};
 use super::reader::{Result, Table, Value};
@@ -15,12 +17,43 @@ const KEEP_ALIVES: RangeInclusive<Duration> = Duration::from_millis(300)..=Durat
 const KEEP_ALIVE_WITH_PEERS: Duration = Duration::from_secs(3);
 /// Fewer would let one late heartbeat cause an election.
 const HEARTBEATS_PER_ELECTION_TIMEOUT: u32 = 4;
+const LEASES: RangeInclusive<Duration> = Duration::from_millis(500)..=Duration::from_secs(600);
+const LEASE: Duration = Duration::from_secs(3);
+const RAFT_KEYS: [&str; 6] =
+    ["peers", "bind", "heartbeat", "election_timeout", "hold_timeout", "peer_timeout"];
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Ha {
     pub node: Option<String>,
     pub keep_alive: Option<Duration>,
     pub raft: Option<Raft>,
+    pub shared: Option<Shared>,
+}
+
+impl Ha {
+    /// As the file spells it.
+    pub fn mode_name(&self) -> &'static str {
+        match self.shared.as_ref().map(|shared| &shared.place) {
+            Some(Place::File) => "shared-file",
+            Some(Place::Postgres(_)) => "postgres",
+            None if self.raft.is_some() => "raft",
+            None => "none",
+        }
+    }
+
+    /// For `ferrymq check`.
+    pub fn summary(&self) -> String {
+        match (&self.raft, self.shared.as_ref().map(|shared| &shared.place)) {
+            (Some(raft), _) => format!("one of {}", raft.peers.len()),
+            (_, Some(Place::File)) => "sharing its data directory".to_owned(),
+            (_, Some(Place::Postgres(url))) => format!("sharing {url}"),
+            (None, None) => "standalone".to_owned(),
+        }
+    }
+
+    pub(super) fn store_mode(&self, node: &str) -> Mode {
+        if self.raft.is_some() { Mode::Raft { node_name: node.to_owned() } } else { Mode::Standalone }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -40,39 +73,90 @@ pub enum Standby {
     Refuse,
 }
 
-pub(super) fn read(mut table: Table, listen: &Listen) -> Result<Ha> {
-    let is_raft = table.read("mode", is_raft)?.unwrap_or(false);
-    table.refuse(&["url"], "this version does not support a store in PostgreSQL; remove it")?;
-    let node = table.read("node", |value| node_name(&value.text()?, value))?;
-    let keep_alive = table.read("keep_alive", |value| value.duration(KEEP_ALIVES))?;
-    if is_raft {
-        let raft = raft(table, node.as_deref(), listen)?;
-        return Ok(Ha { node, keep_alive: keep_alive.or(Some(KEEP_ALIVE_WITH_PEERS)), raft: Some(raft) });
-    }
-    table.refuse(
-        &["peers", "bind", "standby", "heartbeat", "election_timeout", "hold_timeout", "peer_timeout"],
-        "has no effect on a standalone node; set mode = \"raft\", or remove it",
-    )?;
-    table.refuse_unknown()?;
-    Ok(Ha { node, keep_alive, raft: None })
+#[derive(Clone, Debug)]
+pub struct Shared {
+    pub place: Place,
+    pub lease: Duration,
 }
 
-fn is_raft(mode: &Value) -> Result<bool> {
-    match mode.text()?.as_str() {
-        name @ ("shared-file" | "postgres") => {
-            Err(mode.problem(format!("this version does not support {name:?}; use \"raft\" or \"none\"")))
-        }
-        _ => mode.choice(&[("none", false), ("raft", true)]),
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Standalone,
+    Raft,
+    SharedFile,
+    Postgres,
+}
+
+pub(super) fn read(mut table: Table, listen: &Listen) -> Result<Ha> {
+    let modes = [
+        ("none", Kind::Standalone),
+        ("raft", Kind::Raft),
+        ("shared-file", Kind::SharedFile),
+        ("postgres", Kind::Postgres),
+    ];
+    let kind = table.read("mode", |value| value.choice(&modes))?.unwrap_or(Kind::Standalone);
+    if kind != Kind::Postgres {
+        table.refuse(&["url"], "has no effect in this mode; set mode = \"postgres\", or remove it")?;
     }
+    if matches!(kind, Kind::Standalone | Kind::Raft) {
+        table.refuse(
+            &["lease"],
+            "has an effect only in the modes \"shared-file\" and \"postgres\"; remove it",
+        )?;
+    }
+    let node = table.read("node", |value| node_name(&value.text()?, value))?;
+    let keep_alive = table.read("keep_alive", |value| value.duration(KEEP_ALIVES))?;
+    let (raft, shared) = match kind {
+        Kind::Standalone => {
+            let reason = "has no effect on a standalone node; set mode = \"raft\", or remove it";
+            table.refuse(&RAFT_KEYS, reason)?;
+            table.refuse(&["standby"], reason)?;
+            table.refuse_unknown()?;
+            return Ok(Ha { node, keep_alive, raft: None, shared: None });
+        }
+        Kind::Raft => (Some(raft(table, node.as_deref(), listen)?), None),
+        Kind::SharedFile | Kind::Postgres => (None, Some(shared(table, kind, node.as_deref())?)),
+    };
+    Ok(Ha { node, keep_alive: keep_alive.or(Some(KEEP_ALIVE_WITH_PEERS)), raft, shared })
+}
+
+fn shared(mut table: Table, kind: Kind, node: Option<&str>) -> Result<Shared> {
+    table.refuse(
+        &RAFT_KEYS,
+        "has an effect only in mode \"raft\"; remove it, and set the pace of a takeover with lease",
+    )?;
+    if table.read("standby", standby)? == Some(Standby::Relay) {
+        let reason = "nodes around a shared store do not know each other's addresses, so they cannot relay; \
+                      write \"refuse\", and list every node in the clients' failover URL";
+        return Err(table.blame(&["standby"], reason));
+    }
+    let lease = table.read("lease", |value| value.duration(LEASES))?.unwrap_or(LEASE);
+    let url =
+        table.read("url", |value| value.text()?.parse().map_err(|error: UrlError| value.problem(error)))?;
+    table.refuse_unknown()?;
+    if node.is_none() {
+        return Err(table.problem("each node of a shared store needs a name of its own: node = \"a\""));
+    }
+    let place = match url {
+        Some(url) => Place::Postgres(Box::new(url)),
+        None if kind == Kind::SharedFile => Place::File,
+        None => {
+            return Err(
+                table.problem("mode \"postgres\" needs url = \"postgres://USER:PASSWORD@HOST/DATABASE\"")
+            );
+        }
+    };
+    Ok(Shared { place, lease })
+}
+
+fn standby(value: &Value) -> Result<Standby> {
+    value.choice(&[("relay", Standby::Relay), ("refuse", Standby::Refuse)])
 }
 
 fn raft(mut table: Table, node: Option<&str>, listen: &Listen) -> Result<Raft> {
     let peers = table.read("peers", peers)?;
     let bind = table.read("bind", |value| value.parse("\"host:port\"", Address::parse))?;
-    let mut standby = Standby::Relay;
-    table.update("standby", &mut standby, |value| {
-        value.choice(&[("relay", Standby::Relay), ("refuse", Standby::Refuse)])
-    })?;
+    let standby = table.read("standby", standby)?.unwrap_or(Standby::Relay);
     let mut timeouts = Timeouts::default();
     for (key, timeout) in [
         ("heartbeat", &mut timeouts.heartbeat),

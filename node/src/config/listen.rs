@@ -16,10 +16,14 @@ pub struct Address {
 
 impl Address {
     /// Reads `host:port`, with an IPv6 host in brackets.
-    pub(super) fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         let (host, port) = text.rsplit_once(':')?;
         let ambiguous = host.contains(':') && !host.starts_with('[');
         Some(Self { host: parse_host(host).filter(|_| !ambiguous)?, port: parse_port(port)? })
+    }
+
+    pub(super) fn host(&self) -> &str {
+        &self.host
     }
 
     pub fn is_loopback(&self) -> bool {
@@ -47,7 +51,7 @@ impl fmt::Display for Address {
     }
 }
 
-fn parse_host(text: &str) -> Option<String> {
+pub(super) fn parse_host(text: &str) -> Option<String> {
     if let Some(bracketed) = text.strip_prefix('[') {
         return Some(bracketed.strip_suffix(']')?.parse::<Ipv6Addr>().ok()?.to_string());
     }

@@ -155,7 +155,7 @@ impl Subject {
 }
 
 /// One name, which may hold wildcards.
-fn pattern(value: &Value, kind: DestinationKind) -> Result<Destination> {
+pub(super) fn pattern(value: &Value, kind: DestinationKind) -> Result<Destination> {
     let destination = Destination::parse(&value.text()?, kind);
     destination.parts().map_err(|error| value.problem(error))?;
     let name = &destination.name;

@@ -3,6 +3,7 @@
 //! Every key that is accepted has an effect. Anything else is an error that gives the line, the key and the remedy.
 //! Reading a file touches no socket, name server or data directory.
 
+mod bridge;
 mod ha;
 mod listen;
 mod messaging;
@@ -14,10 +15,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
-use ferrymq_store::{Mode, ScratchLimits, StoreConfig};
+use ferrymq_store::{ScratchLimits, StoreConfig};
 use toml::de::DeTable;
 
-pub use self::ha::{Raft, Standby};
+pub use self::ha::{Ha, Standby};
 pub use self::listen::{Address, Listen};
 use self::reader::{Environment, Problem, Table, Value};
 
@@ -38,8 +39,9 @@ pub struct Config {
     /// This node's name. A standalone node that has none goes by its broker's.
     pub node: String,
     pub listen: Listen,
-    /// `None` for a standalone node.
-    pub raft: Option<Raft>,
+    /// The host names under which the guarded HTTP routes answer.
+    pub http_hosts: Vec<String>,
+    pub ha: Ha,
     /// The most clients at a time, relayed ones included.
     pub connections: u32,
     pub broker: ferrymq_core::settings::Settings,
@@ -74,14 +76,16 @@ impl Config {
             // Quoting shows what an editor hides, such as a no-break space.
             let line = text.lines().nth(lines_before(offset)).unwrap_or_default();
             let start: String = line.chars().take(60).collect();
-            invalid(Problem { offset, text: format!("not valid TOML: {}, in {start:?}", error.message()) })
+            let is_secret = ["url", "password"].iter().any(|word| line.to_lowercase().contains(word));
+            let quote = if is_secret { String::new() } else { format!(", in {start:?}") };
+            invalid(Problem { offset, text: format!("not valid TOML: {}{quote}", error.message()) })
         })?;
         let base = file.parent().unwrap_or(Path::new(""));
         Self::read(Table::root(document.get_ref(), environment), base).map_err(invalid)
     }
 
     fn read(mut root: Table, base: &Path) -> reader::Result<Self> {
-        root.refuse(&["tls", "user", "permission", "bridge"], "this version does not support it; remove it")?;
+        root.refuse(&["tls", "user", "permission"], "this version does not support it; remove it")?;
         let name = root.read("name", broker_name)?.unwrap_or_else(|| "ferrymq".to_owned());
         let data_dir = base.join(root.read("data_dir", path)?.unwrap_or_else(|| "data".to_owned()));
         let allow_anonymous = root.read("allow_anonymous", Value::boolean)?.unwrap_or(false);
@@ -90,18 +94,23 @@ impl Config {
         broker.policies = root.each("policy", messaging::policy)?;
         broker.virtual_topics.extend(root.each("virtual_topic", messaging::virtual_topic)?);
         broker.composites = root.each("composite", messaging::composite)?;
+        bridge::read(&mut root)?;
+        let mut http_hosts = root.read("http_hosts", host_names)?.unwrap_or_default();
         root.refuse_unknown()?;
 
         let listen = listen::read(listen, allow_anonymous)?;
         let ha = ha::read(ha, &listen)?;
-        let node = ha.node.unwrap_or_else(|| name.clone());
-        let mode = if ha.raft.is_some() { Mode::Raft { node_name: node.clone() } } else { Mode::Standalone };
+        let node = ha.node.clone().unwrap_or_else(|| name.clone());
+        let mode = ha.store_mode(&node);
+        let peers = ha.raft.iter().flat_map(|raft| raft.peers.values());
+        http_hosts.extend(listen.http.iter().chain(peers).map(|address| address.host().to_owned()));
         let mut openwire = ferrymq_openwire::Settings { broker_name: name.clone(), ..Default::default() };
         openwire.keep_alive = ha.keep_alive.unwrap_or(openwire.keep_alive);
         let mut config = Self {
             node,
             listen,
-            raft: ha.raft,
+            http_hosts,
+            ha,
             connections: 10_000,
             broker,
             store: StoreConfig::new(data_dir, name, mode),
@@ -152,6 +161,10 @@ fn broker_name(value: &Value) -> reader::Result<String> {
         return Err(value.problem("use one line of at most 128 bytes"));
     }
     Ok(name)
+}
+
+fn host_names(value: &Value) -> reader::Result<Vec<String>> {
+    value.list()?.iter().map(|name| name.parse("a host name, without a port", listen::parse_host)).collect()
 }
 
 fn path(value: &Value) -> reader::Result<String> {

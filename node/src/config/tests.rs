@@ -36,7 +36,7 @@ fn with_no_file_a_node_is_standalone_on_loopback() {
     let config = Config::default();
     assert_eq!(addresses(&config), ["127.0.0.1:61616", "127.0.0.1:8161"]);
     assert_eq!(config.store.dir, Path::new("data"));
-    assert!(config.raft.is_none());
+    assert!(config.ha.raft.is_none());
     assert_eq!(config.openwire.keep_alive, Duration::from_secs(30));
 }
 
@@ -74,6 +74,19 @@ fn variables_are_filled_in_once_and_stay_text() {
 fn a_file_saved_on_windows_reads_the_same() {
     assert_eq!(valid("\u{feff}name = 'x'\r\n[limits]\r\nconnections = 5\r\n").connections, 5);
     assert_refused("\u{feff}name = 'x'\r\n\r\nnme = 1\r\n", "nme", "did you mean name?");
+}
+
+#[test]
+fn a_line_that_may_hold_a_password_is_not_quoted() {
+    let message = parse("[ha]\nurl = 'postgres://mq:secret@db").map(drop).unwrap_err().to_string();
+    assert!(message.contains("line 2: not valid TOML") && !message.contains("secret"), "{message}");
+}
+
+#[test]
+fn http_answers_to_the_listed_names_and_to_those_of_its_nodes() {
+    let config = valid(&format!("http_hosts = ['MQ.example']\n{RAFT}"));
+    assert_eq!(config.http_hosts, ["mq.example", "127.0.0.1", "one", "two"]);
+    assert_refused("http_hosts = ['mq.example:8161']", "http_hosts", "without a port");
 }
 
 #[test]
@@ -142,7 +155,7 @@ fn raft_settings_reach_the_node() {
     let config = valid(&format!(
         "{RAFT}bind = '0.0.0.0:1'\nheartbeat = '20ms'\nelection_timeout = '1s'\nhold_timeout = '2s'\npeer_timeout = '1m'"
     ));
-    let raft = config.raft.expect("mode raft");
+    let raft = config.ha.raft.expect("mode raft");
     assert_eq!(
         (raft.bind.to_string(), raft.peers["b"].to_string()),
         ("0.0.0.0:1".into(), "two:61621".into())
@@ -152,7 +165,7 @@ fn raft_settings_reach_the_node() {
     assert_eq!((raft.standby, config.openwire.keep_alive), (Standby::Relay, Duration::from_secs(3)));
 
     let config = valid(&format!("{RAFT}standby = 'refuse'\nkeep_alive = '9s'"));
-    let raft = config.raft.expect("mode raft");
+    let raft = config.ha.raft.expect("mode raft");
     assert_eq!((raft.standby, config.openwire.keep_alive), (Standby::Refuse, Duration::from_secs(9)));
     assert_eq!(raft.bind.to_string(), "one:61621");
 }

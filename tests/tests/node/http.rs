@@ -37,9 +37,10 @@ fn queues_are_listed_and_found_whatever_their_names_hold() {
 }
 
 #[test]
-fn a_standby_is_ready_and_names_the_master() {
+fn a_standby_is_ready_names_the_master_and_answers_for_it() {
     let cluster = Cluster::raft(3);
     let master = cluster.master();
+    send(master, "q", 0..2);
     for standby in cluster.standbys() {
         let status = standby.status();
         assert_eq!(
@@ -48,8 +49,8 @@ fn a_standby_is_ready_and_names_the_master() {
         );
         assert_eq!(status["raft"]["members"].as_array().map(Vec::len), Some(3));
         assert_eq!(standby.get("/readyz?voter").0, 200);
-        let (code, answer) = standby.get("/api/v1/queues");
-        assert_eq!((code, &answer["master"]), (503, &json!(master.name)));
+        assert_eq!(standby.get("/api/v1/queues/q").1["ready"], 2);
+        assert_eq!(standby.get("/api/v1/queues/absent").0, 404);
     }
 }
 

@@ -1,0 +1,92 @@
+//! The command line. Each module holds some commands; `remote` and `output` are what they share.
+
+mod bridge;
+mod node;
+mod output;
+mod remote;
+mod status;
+mod storage;
+mod traffic;
+
+use std::error::Error;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// A highly available message broker for ActiveMQ Classic clients.
+#[derive(Parser)]
+#[command(name = "ferrymq", version)]
+enum Command {
+    #[command(flatten)]
+    Node(node::Command),
+    #[command(flatten)]
+    Traffic(traffic::Command),
+    #[command(flatten)]
+    Status(status::Command),
+    #[command(flatten)]
+    Bridge(bridge::Command),
+    #[command(flatten)]
+    Storage(storage::Command),
+}
+
+/// Runs the command line.
+pub fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Node(command) => command.run(),
+        Command::Traffic(command) => command.run(),
+        Command::Status(command) => command.run(),
+        Command::Bridge(command) => command.run(),
+        Command::Storage(command) => command.run(),
+    };
+    let Err(Failure { exit, text }) = outcome else { return ExitCode::SUCCESS };
+    eprintln!("ferrymq: {}", Vec::from_iter(text.lines().map(output::plain)).join("\n"));
+    ExitCode::from(exit as u8)
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Exit {
+    Failed = 1,
+    /// In the arguments or the configuration.
+    Mistake = 2,
+    /// The node cannot be reached or has no master, so the same command may work later.
+    Unavailable = 3,
+}
+
+/// Why a command ends badly. Any error converts to one.
+#[derive(Debug)]
+pub struct Failure {
+    exit: Exit,
+    text: String,
+}
+
+impl Failure {
+    fn new(text: impl ToString) -> Self {
+        Self { exit: Exit::Failed, text: text.to_string() }
+    }
+
+    fn mistake(text: impl ToString) -> Self {
+        Self { exit: Exit::Mistake, text: text.to_string() }
+    }
+}
+
+impl<E: Error + 'static> From<E> for Failure {
+    fn from(error: E) -> Self {
+        let any: &dyn Error = &error;
+        if any.is::<crate::config::Error>() {
+            Self::mistake(error)
+        } else if any.downcast_ref().is_some_and(remote::Error::may_pass) {
+            Self { exit: Exit::Unavailable, text: error.to_string() }
+        } else {
+            Self::new(error)
+        }
+    }
+}
+
+fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    let runtime = tokio::runtime::Runtime::new()
+        .map_err(|error| Failure::new(format!("cannot set up threads: {error}")))?;
+    let result = runtime.block_on(work);
+    // A name lookup or a failed disk may hold a thread for good.
+    runtime.shutdown_background();
+    result
+}

@@ -1,0 +1,80 @@
+//! The commands that run nodes.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use tracing_subscriber::EnvFilter;
+
+use super::{Failure, block_on, output};
+use crate::config::Config;
+use crate::{dev_cluster, serve, signals};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Run a node until SIGTERM or Ctrl-C.
+    Serve {
+        /// Without one: standalone, in ./data, on 127.0.0.1.
+        #[arg(long, short, value_name = "FILE")]
+        config: Option<PathBuf>,
+        /// Also stop when standard input closes, so that the node cannot outlive the program that started it.
+        #[arg(long)]
+        supervised: bool,
+    },
+    /// Run a Raft broker of several processes on 127.0.0.1 until Ctrl-C.
+    DevCluster {
+        /// How many nodes [default: 3, or as many as the directory holds].
+        #[arg(long, value_parser = clap::value_parser!(u8).range(1..=dev_cluster::NAMES.len() as i64))]
+        nodes: Option<u8>,
+        /// Where configuration, data and logs are kept. A broker found there is resumed.
+        #[arg(long, default_value = "dev-cluster")]
+        dir: PathBuf,
+    },
+    /// Validate a configuration file.
+    Check {
+        #[arg(long, short, value_name = "FILE")]
+        config: PathBuf,
+    },
+}
+
+impl Command {
+    pub fn run(self) -> Result<(), Failure> {
+        match self {
+            Self::Check { config: file } => {
+                let Config { broker, node, ha, .. } = Config::load(&file)?;
+                let (file, broker, mode) = (file.display(), broker.broker_name, ha.summary());
+                output::say(format!("{file} is valid: broker {broker:?}, node {node:?}, {mode}"))
+            }
+            Self::Serve { config, supervised } => {
+                let config = config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
+                start_logging()?;
+                block_on(async {
+                    signals::survive_hangup()?;
+                    Ok(serve::run(config, signals::stop_request(supervised)?).await?)
+                })
+            }
+            Self::DevCluster { nodes, dir } => block_on(async {
+                match dev_cluster::run(nodes.map(usize::from), &dir, signals::stop_request(false)?).await {
+                    Err(dev_cluster::Error::Config(error)) => Err(error.into()),
+                    outcome => Ok(outcome?),
+                }
+            }),
+        }
+    }
+}
+
+fn start_logging() -> Result<(), Failure> {
+    let wanted = std::env::var("FERRYMQ_LOG").unwrap_or_default();
+    let filter = EnvFilter::builder().parse(format!("info,openraft=off,{wanted}")).map_err(|error| {
+        Failure::mistake(format!(
+            "FERRYMQ_LOG: {error}; write a level such as \"debug\", or pairs such as \"ferrymq_cluster=debug\""
+        ))
+    })?;
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        // Reporting that standard error has closed would panic.
+        .log_internal_errors(false)
+        .init();
+    Ok(())
+}

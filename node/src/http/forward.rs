@@ -1,0 +1,83 @@
+//! Gets a request to the master: over the relay if the node has one, or else by naming the master in a refusal.
+//!
+//! A request travels one hop, and its answer is streamed back. One that is safe to repeat is repeated if the master
+//! changes before answering.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Extension;
+use axum::body::{Body, to_bytes};
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use axum::middleware::Next;
+use axum::response::Response;
+use ferrymq_cluster::relay::{Client, Route, Upstream};
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
+use tokio::time::sleep;
+
+use super::server::REQUEST_BODY_BYTES;
+use super::{View, refusal};
+use crate::mastership::Standing;
+
+/// What a relay calls these connections.
+pub(super) const PROTOCOL: &str = "http";
+const ATTEMPTS: usize = 5;
+const PAUSE: Duration = Duration::from_millis(50);
+const BUFFER_BYTES: usize = 256 << 10;
+
+/// Who sent a request.
+#[derive(Clone, Copy)]
+pub(super) struct Caller {
+    pub address: SocketAddr,
+    /// It came through a standby, which has admitted it.
+    pub relayed: bool,
+}
+
+pub(super) async fn to_master(
+    State(view): State<Arc<View>>,
+    Extension(caller): Extension<Caller>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let Some(relay) = view.standing.get().and_then(Standing::relay).filter(|_| !caller.relayed) else {
+        return if view.is_master() { next.run(request).await } else { view.not_master() };
+    };
+    let (head, body) = request.into_parts();
+    let body = match to_bytes(body, REQUEST_BODY_BYTES).await {
+        Ok(body) => body,
+        Err(error) => return refusal(StatusCode::BAD_REQUEST, error),
+    };
+    let client = Client { address: caller.address, protocol: PROTOCOL.to_owned() };
+    let mut repeats = if head.method.is_idempotent() { ATTEMPTS - 1 } else { 0 };
+    loop {
+        let request = Request::from_parts(head.clone(), Body::from(body.clone()));
+        let serving = async { view.broker.serving().wait_for(Option::is_some).await.is_ok() };
+        let response = match relay.route(&client, serving).await {
+            Ok(Route::Local(_)) => next.clone().run(request).await,
+            Ok(Route::Master(upstream)) => send(upstream, request).await.unwrap_or_else(|_| {
+                let error = "the master changed before it answered, so the outcome is unknown";
+                refusal(StatusCode::BAD_GATEWAY, error)
+            }),
+            Err(_) => return view.not_master(),
+        };
+        if repeats == 0
+            || !matches!(response.status(), StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE)
+        {
+            return response;
+        }
+        repeats -= 1;
+        sleep(PAUSE).await;
+    }
+}
+
+/// Both tasks end with the answer's body, or when it is dropped.
+async fn send(upstream: Upstream, request: Request) -> hyper::Result<Response> {
+    let (near, far) = tokio::io::duplex(BUFFER_BYTES);
+    tokio::spawn(upstream.carry(far));
+    let (mut sender, connection) = http1::handshake(TokioIo::new(near)).await?;
+    tokio::spawn(connection);
+    Ok(sender.send_request(request).await?.map(Body::new))
+}

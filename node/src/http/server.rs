@@ -1,0 +1,106 @@
+//! Takes HTTP connections, from the port and from standbys. Each carries one request.
+//!
+//! An answer may take hours, so nothing limits a connection's age; it is closed when the caller stalls.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::{Body, to_bytes};
+use axum::extract::Request;
+use axum::http::StatusCode;
+use axum::middleware::{self, Next};
+use axum::response::Response;
+use axum::{Extension, Router};
+use ferrymq_cluster::relay::Incoming;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+use tokio_io_timeout::TimeoutWriter;
+use tower::Layer;
+
+use super::forward::{self, Caller};
+use super::{Routes, View, refusal};
+use crate::listener::Admission;
+
+const CONNECTIONS: u32 = 128;
+const REQUEST_HEAD_BYTES: usize = 64 << 10;
+pub(super) const REQUEST_BODY_BYTES: usize = 64 << 10;
+/// For a request's head to arrive, and again for its body.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long a caller may take none of its answer.
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub struct Server {
+    routes: Router,
+    admission: Admission,
+}
+
+impl Server {
+    pub fn new(view: Arc<View>) -> Arc<Self> {
+        let routes = Routes::all(view).layer(middleware::from_fn(read_whole));
+        Arc::new(Self { routes, admission: Admission::new("the limit for HTTP", CONNECTIONS) })
+    }
+
+    pub async fn listen(self: Arc<Self>, listener: TcpListener) {
+        loop {
+            let (stream, address, place) = self.admission.accept(&listener).await;
+            let server = self.clone();
+            tokio::spawn(async move {
+                server.serve(stream, Caller { address, relayed: false }).await;
+                drop(place);
+            });
+        }
+    }
+
+    /// Takes the requests among what standbys offer, and returns the other offers.
+    pub fn take_relayed(self: Arc<Self>, mut offers: mpsc::Receiver<Incoming>) -> mpsc::Receiver<Incoming> {
+        let (others, rest) = mpsc::channel(1);
+        tokio::spawn(async move {
+            while let Some(offer) = offers.recv().await {
+                let address = offer.client().address;
+                if offer.client().protocol != forward::PROTOCOL {
+                    others.send(offer).await.ok();
+                } else if let Some(place) = self.admission.admit(address) {
+                    let server = self.clone();
+                    tokio::spawn(async move {
+                        if let Ok(stream) = offer.accept().await {
+                            server.serve(stream, Caller { address, relayed: true }).await;
+                        }
+                        drop(place);
+                    });
+                }
+            }
+        });
+        rest
+    }
+
+    async fn serve(&self, stream: impl AsyncRead + AsyncWrite, caller: Caller) {
+        let mut stream = TimeoutWriter::new(stream);
+        stream.set_timeout(Some(STALL_TIMEOUT));
+        let service = TowerToHyperService::new(Extension(caller).layer(self.routes.clone()));
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(REQUEST_TIMEOUT)
+            .keep_alive(false)
+            .max_buf_size(REQUEST_HEAD_BYTES)
+            .serve_connection(TokioIo::new(Box::pin(stream)), service);
+        connection.await.ok();
+    }
+}
+
+/// Lets no handler wait for a caller that sends slowly.
+async fn read_whole(request: Request, next: Next) -> Response {
+    let (head, body) = request.into_parts();
+    match timeout(REQUEST_TIMEOUT, to_bytes(body, REQUEST_BODY_BYTES)).await {
+        Ok(Ok(body)) => next.run(Request::from_parts(head, Body::from(body))).await,
+        Ok(Err(_)) => refusal(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the request's body broke off or is over {REQUEST_BODY_BYTES} bytes"),
+        ),
+        Err(_) => refusal(StatusCode::REQUEST_TIMEOUT, "the request's body did not arrive"),
+    }
+}
