@@ -9,14 +9,14 @@ use crate::format::{FileId, PREAMBLE_BYTES};
 
 /// The files of a closed store, to be put back after each experiment.
 #[derive(PartialEq)]
-struct Image(BTreeMap<PathBuf, Vec<u8>>);
+pub struct Image(pub BTreeMap<PathBuf, Vec<u8>>);
 
 impl Image {
-    fn of(dir: &TempDir) -> Self {
+    pub fn of(dir: &TempDir) -> Self {
         Self(files(dir, "").into_iter().map(|path| (path.clone(), fs::read(path).unwrap())).collect())
     }
 
-    fn restore(&self, dir: &TempDir) {
+    pub fn restore(&self, dir: &TempDir) {
         files(dir, "").iter().for_each(|path| fs::remove_file(path).unwrap());
         self.0.iter().for_each(|(path, content)| fs::write(path, content).unwrap());
     }
@@ -148,7 +148,7 @@ async fn a_flipped_bit_anywhere_in_synced_entries_is_named_even_in_the_last() {
 }
 
 /// A closed store with a vote, a checkpoint, a pack, indexed segments and an open one.
-async fn store_with_every_kind_of_file(dir: &TempDir) -> Vec<u64> {
+pub async fn store_with_every_kind_of_file(dir: &TempDir) -> Vec<u64> {
     let mut member = Member::leading(open(dir).await).await;
     member.store.save_vote("vote".into()).await.unwrap();
     member.fill(0..40).await;

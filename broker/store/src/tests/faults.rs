@@ -34,6 +34,11 @@ impl Faults {
         Arc::new(Self(Mutex::new(State { changes_left: changes, ..State::default() })))
     }
 
+    /// Takes files that were there before as synced.
+    pub fn adopt(&self, files: Vec<PathBuf>) {
+        self.0.lock().synced.extend(files.into_iter().map(|path| (path.clone(), fs::read(path).unwrap())));
+    }
+
     pub fn fail_after(&self, changes: u64) {
         self.0.lock().changes_left = changes;
     }

@@ -1,5 +1,6 @@
 //! The store's promises, tested on real files through its public interface.
 
+mod archive;
 mod checkpoints;
 mod crashes;
 mod damage;

@@ -33,7 +33,7 @@ pub fn batch(epoch: u64, number: u64, keep: Range<u64>, drop: impl IntoIterator<
     Batch { epoch: Epoch(epoch), number: BatchNumber(number), records, bodies: bodies(keep) }
 }
 
-struct View(BTreeSet<u64>);
+pub struct View(pub BTreeSet<u64>);
 
 impl StateView for View {
     fn write_to(&self, out: &mut dyn Write) -> io::Result<()> {

@@ -1,0 +1,201 @@
+//! Real file systems that fill up, and disks that are slow.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::thread;
+
+use ferrymq_tests::{Builder, Cluster, Node, Process, wait_until};
+
+use crate::bulk::{block_on, drain, flood, peak_bytes};
+use crate::client::{Connection, KIB, MIB, assert_holds, message};
+
+const DISK_MIB: usize = 24;
+const MESSAGE_BYTES: usize = 32 * KIB;
+const FULL: &str = "at its disk limit";
+
+struct Tmpfs(PathBuf);
+
+impl Tmpfs {
+    fn mount(dir: &Path) -> Self {
+        fs::create_dir(dir).unwrap();
+        let size = format!("size={DISK_MIB}m");
+        let (code, mount) =
+            Process::run(Command::new("mount").args(["-t", "tmpfs", "-o", &size, "tmpfs"]).arg(dir));
+        assert_eq!(code, Some(0), "CANNOT MOUNT A TMPFS, so a full disk is NOT TESTED: {}", mount.stderr());
+        Self(dir.to_owned())
+    }
+
+    /// Takes every block that is left, as another program might.
+    fn fill(&self) {
+        let copied = io::copy(
+            &mut io::repeat(1),
+            &mut File::options().create(true).append(true).open(self.0.join("filler")).unwrap(),
+        );
+        assert_eq!(copied.unwrap_err().kind(), ErrorKind::StorageFull);
+    }
+}
+
+impl Drop for Tmpfs {
+    /// Lazily, since the nodes may still be running.
+    fn drop(&mut self) {
+        let unmounted = Command::new("umount").arg("--lazy").arg(&self.0).status();
+        assert!(thread::panicking() || unmounted.unwrap().success());
+    }
+}
+
+/// Runs the test in both modes, with default settings and a small file system for each node.
+fn on_small_disks(test: impl Fn(&Cluster, &[Tmpfs])) {
+    for cluster in [Cluster::builder(), Cluster::builder().raft(3)].map(Builder::prepare) {
+        let disks = Vec::from_iter(cluster.nodes().iter().map(|node| Tmpfs::mount(&node.data_dir)));
+        cluster.start_all();
+        test(&cluster, &disks);
+    }
+}
+
+/// Sends from `first` on until the connection ends, with a few in flight, and counts the confirmed.
+fn produce(node: &Node, first: u64, confirmed: &AtomicU64) {
+    let connection = Connection::open(node.openwire);
+    block_on(async {
+        let send = |number| connection.client.send(message("q", number, MESSAGE_BYTES), None);
+        let mut confirms = std::collections::VecDeque::new();
+        for number in first.. {
+            confirms.push_back(send(number).await.ok()?);
+            if confirms.len() > 64 {
+                confirms.pop_front()?.await.ok()?;
+                confirmed.fetch_add(1, SeqCst);
+            }
+        }
+        Some(())
+    });
+}
+
+/// Kills the nodes when dropped, which ends a producer even if the test is failing.
+struct Outage<'a>(&'a Cluster);
+
+impl Drop for Outage<'_> {
+    fn drop(&mut self) {
+        self.0.nodes().iter().filter(|node| !node.has_ended()).for_each(Node::kill);
+    }
+}
+
+#[test]
+#[ignore = "needs the right to mount a tmpfs; run tests/run"]
+fn a_disk_full_of_messages_holds_producers_restarts_and_resumes_when_drained() {
+    on_small_disks(|cluster, _| {
+        let (master, confirmed) = (cluster.master(), AtomicU64::new(0));
+        thread::scope(|scope| {
+            let _outage = Outage(cluster);
+            scope.spawn(|| produce(master, 0, &confirmed));
+            master.await_log(FULL);
+            // Disk that is only prepared ahead may come back, and let a few more in.
+            wait_until("the producer to be held", || {
+                let before = confirmed.load(SeqCst);
+                thread::sleep(std::time::Duration::from_secs(1));
+                confirmed.load(SeqCst) == before
+            });
+            cluster.await_ready();
+        });
+        cluster.start_all();
+        let stored = cluster.queue("q")["ready"].as_u64().unwrap();
+        assert!(
+            stored >= confirmed.into_inner() && stored as usize * MESSAGE_BYTES > DISK_MIB * MIB / 3,
+            "{stored}"
+        );
+
+        let end = stored + (DISK_MIB * MIB / MESSAGE_BYTES) as u64;
+        thread::scope(|scope| {
+            scope.spawn(|| flood(cluster.master(), "q", stored..end, MESSAGE_BYTES));
+            drain(cluster.master(), "q", 0..end, |_| true);
+        });
+        cluster.await_ready();
+    });
+}
+
+#[test]
+#[ignore = "needs the right to mount a tmpfs; run tests/run"]
+fn a_disk_that_another_program_fills_can_be_restarted_on_and_drained() {
+    on_small_disks(|cluster, disks| {
+        flood(cluster.master(), "q", 0..2000, KIB);
+        disks.iter().for_each(Tmpfs::fill);
+        cluster.nodes().iter().for_each(|node| drop(node.await_log(FULL)));
+        drain(cluster.master(), "q", 0..1000, |_| true);
+        cluster.kill_all();
+        disks.iter().for_each(Tmpfs::fill);
+        cluster.start_all();
+
+        let producer = Connection::open(cluster.master().openwire);
+        let held = producer.offer("held", 0, KIB);
+        drain(cluster.master(), "q", 1000..2000, |_| true);
+        assert_eq!(cluster.queue("held")["ready"].as_u64().unwrap_or(0), 0);
+        disks.iter().for_each(|disk| fs::remove_file(disk.0.join("filler")).unwrap());
+        producer.wait(held).unwrap();
+        assert_holds(cluster, "held", 0..1);
+    });
+}
+
+/// Delays each of the node's fdatasync calls for as long as the result lives.
+fn slow_down(node: &Node, delay: &str) -> Process {
+    let inject = format!("inject=fdatasync:delay_enter={delay}");
+    let arguments =
+        ["-f", "-o", "/dev/null", "-e", "trace=fdatasync", "-e", &inject, "-p", &node.pid().to_string()];
+    let mut strace = Process::spawn(Command::new("strace").args(arguments));
+    wait_until("strace to attach", || {
+        assert_eq!(strace.exit_status(), None, "CANNOT ATTACH STRACE, so a slow disk is NOT TESTED");
+        strace.stderr().contains("attached")
+    });
+    strace
+}
+
+#[test]
+#[ignore = "needs strace and the right to attach it; run tests/run"]
+fn a_slow_disk_on_one_standby_does_not_set_the_pace() {
+    let cluster = Cluster::raft(3);
+    let (master, standby) = (cluster.master(), cluster.standbys()[0]);
+    let slow = slow_down(standby, "600s");
+    let connection = Connection::open(master.openwire);
+    (0..100).for_each(|number| connection.send("q", number..number + 1, KIB));
+    let members = master.status()["raft"]["members"].as_array().unwrap().clone();
+    assert!(
+        members.iter().any(|member| member["name"] == standby.name && member["lag"].as_u64() >= Some(90)),
+        "{members:?}"
+    );
+    drop(slow);
+    assert_holds(&cluster, "q", 0..100);
+}
+
+#[test]
+#[ignore = "needs strace and the right to attach it; run tests/run"]
+fn with_every_disk_slow_producers_wait_and_memory_stays_bounded() {
+    let cluster = Cluster::builder().raft(3).config("[limits]\ncache_bytes = '1MiB'").start();
+    let before = Vec::from_iter(cluster.nodes().iter().map(peak_bytes));
+    let _slow = Vec::from_iter(cluster.nodes().iter().map(|node| slow_down(node, "500ms")));
+    let (connection, offered) = (Connection::open(cluster.master().openwire), AtomicU64::new(0));
+    connection.wait(async {
+        // This producer never waits for a confirm.
+        let pour = async {
+            loop {
+                drop(
+                    connection
+                        .client
+                        .send(message("q", offered.fetch_add(1, SeqCst), 128 * KIB), None)
+                        .await
+                        .unwrap(),
+                );
+            }
+        };
+        tokio::time::timeout(std::time::Duration::from_secs(6), pour).await.unwrap_err();
+    });
+    let stored = cluster.queue("q")["enqueued"].as_u64().unwrap();
+    assert!(stored > 0 && offered.into_inner() > 2 * stored, "the disks were not the limit");
+    for (node, before) in cluster.nodes().iter().zip(before) {
+        assert!(
+            peak_bytes(node) - before < 40 * MIB as u64,
+            "{} grew by {}",
+            node.name,
+            peak_bytes(node) - before
+        );
+    }
+}
