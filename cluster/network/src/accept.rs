@@ -1,0 +1,67 @@
+//! The end of a link that has been dialed. It needs no configuration: the hello brings the name and the rules.
+
+use std::net::SocketAddr;
+
+use ferrymq_proto::bridge::Frame;
+use ferrymq_proto::bridge::bridge_server::Bridge;
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+use tracing::debug;
+
+use crate::carrier::Carrier;
+use crate::roster::End;
+use crate::stream::{Reader, Writer};
+use crate::{Ending, Network};
+
+#[tonic::async_trait]
+impl Bridge for Network {
+    type CarryStream = BoxStream<'static, Result<Frame, Status>>;
+
+    async fn carry(&self, request: Request<Streaming<Frame>>) -> Result<Response<Self::CarryStream>, Status> {
+        let carrier =
+            Carrier::connect(self).await.map_err(|ending| Status::unavailable(ending.to_string()))?;
+        let address = request.extensions().get().map(SocketAddr::to_string).unwrap_or_default();
+        let (network, mut reader) = (self.clone(), Reader(request.into_inner()));
+        let (writer, frames) = Writer::new();
+        tokio::spawn(async move {
+            let ending = serve(&network, carrier, &address, &mut reader, &writer).await;
+            writer.close(&ending).await;
+            reader.drain().await;
+        });
+        Ok(Response::new(ReceiverStream::new(frames).map(Ok).boxed()))
+    }
+}
+
+async fn serve(
+    network: &Network,
+    mut carrier: Carrier,
+    address: &str,
+    reader: &mut Reader,
+    writer: &Writer,
+) -> Ending {
+    let hello = match reader.hello().await {
+        Ok(hello) => hello,
+        Err(ending) => {
+            debug!(address, "a bridge did not say hello: {ending}");
+            return ending;
+        }
+    };
+    let peer = hello.broker.clone();
+    let end = End::Accepted { bridge: hello.bridge.clone(), peer: peer.clone() };
+    let handshake = async {
+        carrier.join(hello, address, None).await?;
+        writer.write(Frame { hello: Some(carrier.hello()), ..Frame::default() }).await?;
+        // The peer says whether it could join too.
+        reader.read().await
+    };
+    if let Err(ending) = handshake.await {
+        network.roster.failed(&end, &ending.to_string());
+        return ending;
+    }
+    let up = network.roster.up(&end, &peer, address);
+    let ending = carrier.carry(&peer, reader, writer).await;
+    up.end(&ending);
+    ending
+}

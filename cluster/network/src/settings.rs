@@ -1,0 +1,23 @@
+//! The bridges that a broker dials.
+
+use ferrymq_client::url::BrokerUrl;
+use ferrymq_core::bridge::Rules;
+
+/// The longest name of a bridge or a broker.
+pub const NAME_BYTES_MAX: usize = 128;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub broker_name: String,
+    /// The core's limit.
+    pub message_bytes_max: u64,
+    pub bridges: Vec<Bridge>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Bridge {
+    pub name: String,
+    /// Each broker gets a link of its own. A bridge never gives up, so limits on attempts and waiting do not apply.
+    pub remotes: Vec<BrokerUrl>,
+    pub rules: Rules,
+}
