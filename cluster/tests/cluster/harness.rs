@@ -10,6 +10,7 @@ use std::{fs, io, thread};
 
 use ferrymq_cluster::raft::{self, Settings, StartError, Status, Timeouts};
 use ferrymq_log::{BodyId, Mastership};
+use ferrymq_shared::Place;
 use ferrymq_store::{LocalLog, Mode, StoreConfig};
 use parking_lot::Mutex;
 use tempfile::TempDir;
@@ -69,7 +70,7 @@ impl Cluster {
                 ..StoreConfig::new(dir.path().join(&name), "orders", Mode::Raft { node_name: name.clone() })
             };
             let settings = Settings { store, peers: peers.clone(), timeouts };
-            Node { name, settings, port, log: Log::default(), running: Mutex::default() }
+            Node { name, settings, place: None, port, log: Log::default(), running: Mutex::default() }
         };
         Cluster { nodes: ports.into_iter().map(node).collect(), confirmed: Mutex::default(), _dir: dir }
     }
@@ -85,6 +86,18 @@ impl Cluster {
         let mut cluster = Cluster::plan(1, Timeouts::default());
         cluster.nodes[0].settings.store.mode = Mode::Standalone;
         cluster.nodes[0].start();
+        cluster
+    }
+
+    /// A master and a standby around one store.
+    pub fn shared(place: Place) -> Cluster {
+        let mut cluster = Cluster::plan(2, Timeouts::default());
+        for node in &mut cluster.nodes {
+            node.settings.store.dir.set_file_name("share");
+            node.settings.store.mode = Mode::Standalone;
+            node.place = Some(place.clone());
+            node.start();
+        }
         cluster
     }
 
@@ -167,7 +180,8 @@ impl Cluster {
         self.send(1);
         let stored = wait_for("the nodes to agree", || {
             let stored = self.find_master()?.1.stored();
-            self.awake().all(|node| node.toy().stored() == stored).then_some(stored)
+            // A standby of a shared store applies nothing.
+            self.awake().all(|node| node.place.is_some() || node.toy().stored() == stored).then_some(stored)
         });
         let lost: Vec<_> =
             self.confirmed.lock().iter().copied().filter(|id| stored.binary_search(id).is_err()).collect();
@@ -223,6 +237,8 @@ fn bind(address: Option<SocketAddr>) -> TcpSocket {
 pub struct Node {
     pub name: String,
     pub settings: Settings,
+    /// Where its shared store is, if it has one.
+    place: Option<Place>,
     port: TcpSocket,
     log: Log,
     running: Mutex<Option<Running>>,
@@ -237,6 +253,7 @@ struct Running {
 
 enum Kind {
     Standalone(LocalLog),
+    Shared(ferrymq_shared::Node),
     Raft(Arc<raft::Node>, Arc<FrontDoor>),
 }
 
@@ -259,7 +276,13 @@ impl Node {
 
         let ((toy, events), settings, address) = (Toy::start(), self.settings.clone(), self.address());
         let serving = toy.serving.subscribe();
+        let (place, node) = (self.place.clone(), self.name.clone());
         let starting = runtime.spawn(async move {
+            if let Some(place) = place {
+                let settings =
+                    ferrymq_shared::Settings { place, node, lease: PATIENCE, store: settings.store };
+                return Ok(Kind::Shared(ferrymq_shared::Node::start(settings, events).unwrap()));
+            }
             if matches!(settings.store.mode, Mode::Standalone) {
                 return Ok(Kind::Standalone(LocalLog::open(settings.store, events).await?));
             }
@@ -282,6 +305,7 @@ impl Node {
             match kind {
                 // It reports a stray batch as a fault; a restart shows whether anything was lost.
                 Kind::Standalone(log) => drop(log.shutdown().await),
+                Kind::Shared(node) => node.shutdown().await.unwrap(),
                 Kind::Raft(node, _) => node.shutdown().await,
             }
         });
@@ -339,7 +363,7 @@ impl Node {
     fn parts(&self) -> (Arc<raft::Node>, Arc<FrontDoor>) {
         match &self.running.lock().as_ref().unwrap().kind {
             Kind::Raft(node, door) => (node.clone(), door.clone()),
-            Kind::Standalone(_) => panic!("the node is standalone"),
+            Kind::Standalone(_) | Kind::Shared(_) => panic!("the node has no peers"),
         }
     }
 

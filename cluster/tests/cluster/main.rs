@@ -5,6 +5,8 @@ mod disk;
 mod failover;
 mod founding;
 mod harness;
+#[path = "../../shared/tests/server/mod.rs"]
+mod postgres;
 mod relay;
 mod seam;
 mod toy;

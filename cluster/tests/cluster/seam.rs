@@ -2,8 +2,10 @@
 
 use ferrymq_cluster::raft::Timeouts;
 use ferrymq_log::Batch;
+use ferrymq_shared::Place;
 
 use crate::harness::{Cluster, Node, wait_until};
+use crate::postgres::Postgres;
 use crate::toy;
 
 macro_rules! on_every_log {
@@ -24,6 +26,18 @@ macro_rules! on_every_log {
             #[test]
             fn raft_of_three() {
                 $case(Cluster::raft(3, Timeouts::default()));
+            }
+
+            #[test]
+            fn shared_file() {
+                $case(Cluster::shared(Place::File));
+            }
+
+            #[test]
+            #[ignore = "needs PostgreSQL; run tests/run"]
+            fn postgres() {
+                let server = Postgres::start();
+                $case(Cluster::shared(Place::Postgres(Box::new(server.url().parse().unwrap()))));
             }
         }
     )*};

@@ -52,7 +52,19 @@ pub fn newest_store(data_dir: &Path) -> io::Result<Option<PathBuf>> {
     Ok(None)
 }
 
-pub(super) fn absent_as_none<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+/// For a share without any store: the one that it must have had, unless no first start has ever been finished.
+pub(super) fn lost_store(share: &Path) -> io::Result<Option<PathBuf>> {
+    let claims = claims(share)?;
+    for dir in claims.iter().rev() {
+        if dir.look()?.master.is_some() {
+            return Ok(Some(dir.store()));
+        }
+    }
+    // Only an epoch with a store deletes claims.
+    Ok(claims.first().filter(|lowest| lowest.number != 1).map(EpochDir::store))
+}
+
+fn absent_as_none<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         other => other.map(Some),

@@ -21,6 +21,9 @@ use self::serve::Holder;
 use crate::election::{Medium, Sighting};
 use crate::error::{Error, Result, Setback};
 
+/// A start checks two seconds' worth of old bodies, which here is part of a takeover and crosses a network.
+const SCRUB_BYTES_PER_SECOND: u64 = 4 << 20;
+
 pub(crate) struct Share {
     config: StoreConfig,
     /// The highest claim seen so far.
@@ -42,7 +45,8 @@ async fn on_share<T: Send + 'static>(
 }
 
 impl Share {
-    pub fn new(config: StoreConfig) -> Self {
+    pub fn new(mut config: StoreConfig) -> Self {
+        config.scrub_bytes_per_second = config.scrub_bytes_per_second.min(SCRUB_BYTES_PER_SECOND);
         Self { config, seen: None, asking: Arc::default() }
     }
 

@@ -85,10 +85,8 @@ impl Holder {
     }
 
     async fn found(&self) -> Result<()> {
-        // Only an epoch with a store deletes claims, so without the first claim there has been a store.
-        let claims = self.run(|dir| layout::claims(dir.share())).await?;
-        if let Some(lowest) = claims.first().filter(|lowest| lowest.number != 1) {
-            return Err(ferrymq_store::Error::Missing { file: lowest.store() }.into());
+        if let Some(file) = self.run(|dir| layout::lost_store(dir.share())).await? {
+            return Err(ferrymq_store::Error::Missing { file }.into());
         }
         self.run(EpochDir::make_empty_draft).await?;
         Ok(Store::open(StoreConfig { dir: self.dir.draft(), ..self.config.clone() }).await?.close().await?)

@@ -1,0 +1,137 @@
+//! A PostgreSQL server for one test: the installed programs, a temporary directory and a free port on loopback.
+//!
+//! The seam suite, the tests with real processes and the drill each include this file.
+#![allow(dead_code, reason = "each of them uses a part")]
+
+use std::fs::{self, File};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::fs::chown;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+use std::sync::{Mutex, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, geteuid, kill_process};
+use tempfile::TempDir;
+use tokio::net::TcpSocket;
+
+pub const PASSWORD: &str = "swordfish";
+/// PostgreSQL does not run as root.
+const NOBODY: u32 = 65534;
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Postgres {
+    dir: TempDir,
+    /// Bound but not listening, which keeps the port from other tests.
+    port: TcpSocket,
+    running: Mutex<Option<Child>>,
+}
+
+/// Debian's newest, or else the one on the path.
+fn program(name: &str) -> PathBuf {
+    let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    let found = versions.map(|version| version.path().join("bin").join(name)).filter(|path| path.exists());
+    found.max().unwrap_or_else(|| name.into())
+}
+
+fn command(name: &str, dir: &Path) -> Command {
+    let mut command = Command::new(program(name));
+    command.current_dir(dir).env_clear().env("PATH", std::env::var_os("PATH").unwrap_or_default());
+    if geteuid().is_root() {
+        command.uid(NOBODY).gid(NOBODY);
+    }
+    command
+}
+
+fn run(command: &mut Command) -> Output {
+    command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}; install PostgreSQL"))
+}
+
+#[track_caller]
+fn succeeded(output: Output) -> String {
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).trim().to_owned()
+}
+
+impl Postgres {
+    /// The role `mq` is no superuser, and owns the database `mq`.
+    pub fn start() -> Self {
+        let dir = tempfile::Builder::new().prefix("ferrymq-postgres-").tempdir().unwrap();
+        if geteuid().is_root() {
+            chown(dir.path(), Some(NOBODY), Some(NOBODY)).unwrap();
+        }
+        let auth = ["--auth-local=trust", "--auth-host=scram-sha-256", "--username=admin"];
+        succeeded(run(command("initdb", dir.path()).args(auth).args([
+            "--no-sync",
+            "--encoding=UTF8",
+            "data",
+        ])));
+        let port = TcpSocket::new_v4().unwrap();
+        port.set_reuseaddr(true).unwrap();
+        port.bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
+        let server = Self { dir, port, running: Mutex::default() };
+        server.resume();
+        let role = format!("CREATE ROLE mq LOGIN PASSWORD '{PASSWORD}'");
+        succeeded(server.psql("postgres", &[&role, "CREATE DATABASE mq OWNER mq STRATEGY file_copy"]));
+        server
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.port.local_addr().unwrap()
+    }
+
+    pub fn url(&self) -> String {
+        format!("postgres://mq:{PASSWORD}@{}/mq", self.address())
+    }
+
+    fn psql(&self, database: &str, statements: &[&str]) -> Output {
+        let mut psql = command("psql", self.dir.path());
+        psql.args(["-XAtq", "-v", "ON_ERROR_STOP=1", "-U", "admin", "-d", database, "-h"])
+            .arg(self.dir.path());
+        psql.args(["-p", &self.address().port().to_string()]);
+        run(psql.args(statements.iter().flat_map(|statement| ["-c", statement])))
+    }
+
+    /// Runs a statement as the superuser, and returns what it prints.
+    #[track_caller]
+    pub fn sql(&self, statement: &str) -> String {
+        succeeded(self.psql("mq", &[statement]))
+    }
+
+    /// Starts it again, and returns once it takes connections.
+    pub fn resume(&self) {
+        let log = self.dir.path().join("log");
+        let mut server = command("postgres", self.dir.path());
+        server.args(["-D", "data", "-h", "127.0.0.1", "-p", &self.address().port().to_string(), "-k"]);
+        server.arg(self.dir.path()).args(["-c", "shared_buffers=32MB", "-c", "max_connections=40"]);
+        let server = server.stdin(Stdio::null()).stderr(File::create(&log).unwrap()).spawn().unwrap();
+        assert!(self.running.lock().unwrap().replace(server).is_none(), "PostgreSQL is running");
+        let started = Instant::now();
+        while !self.psql("postgres", &["SELECT"]).status.success() {
+            assert!(started.elapsed() < PATIENCE, "{}", fs::read_to_string(&log).unwrap());
+            thread::sleep(Duration::from_millis(50));
+        }
+    }
+
+    /// Stops it as a crash does: what it has not written to its log is gone.
+    pub fn crash(&self) {
+        if let Some(mut server) = self.running.lock().unwrap_or_else(PoisonError::into_inner).take() {
+            kill_process(Pid::from_child(&server), Signal::QUIT).unwrap();
+            server.wait().unwrap();
+        }
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        self.crash();
+        if thread::panicking() {
+            let log = fs::read_to_string(self.dir.path().join("log")).unwrap_or_default();
+            let last: Vec<_> = log.lines().rev().take(30).collect();
+            eprintln!("===== PostgreSQL");
+            last.iter().rev().for_each(|line| eprintln!("{line:.200}"));
+        }
+    }
+}
