@@ -7,10 +7,12 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use ferrymq_log::Epoch;
+use ferrymq_proto::peer::ProbeReply;
 use futures_util::future::BoxFuture;
 use openraft::ChangeMembers;
 use tokio::sync::{MutexGuard, oneshot};
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
+use tonic::{Code, Status};
 use tracing::info;
 
 use super::Node;
@@ -22,6 +24,8 @@ use super::types::{Membership, Metrics, Seat};
 
 /// How long a request waits for the change before it to end.
 const TURN_PATIENCE: Duration = Duration::from_secs(10);
+/// A new node takes its port at once, but answers only when it has made its files.
+const NEWCOMER_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ChangeError {
@@ -72,7 +76,7 @@ impl Node {
         if ip.is_some_and(|ip| ip.is_unspecified()) {
             return Err(ChangeError::Wildcard(address.to_owned()));
         }
-        let probed = shared.link(name, None).at(address).try_probe(PROBE_PATIENCE).await;
+        let probed = self.probe_newcomer(name, address).await;
         let reply = probed.map_err(|status| ChangeError::Absent {
             name: name.to_owned(),
             address: address.to_owned(),
@@ -150,6 +154,19 @@ impl Node {
         self.step_down(Some(to), wind_down).await?;
         let done = self.shared.view.master.borrow().as_ref().is_some_and(|master| master.id == to);
         done.then_some(()).ok_or(ChangeError::Interrupted)
+    }
+
+    /// It may have been started only a moment ago.
+    async fn probe_newcomer(&self, name: &str, address: &str) -> Result<ProbeReply, Status> {
+        let started = Instant::now();
+        loop {
+            match self.shared.link(name, None).at(address).try_probe(NEWCOMER_PATIENCE).await {
+                Err(status) if status.code() == Code::Unavailable && started.elapsed() < PROBE_PATIENCE => {
+                    sleep(PROBE_PATIENCE / 20).await;
+                }
+                probed => return probed,
+            }
+        }
     }
 
     /// The right to change the membership, and a view of it in which no change is under way.

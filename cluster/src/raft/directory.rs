@@ -55,7 +55,7 @@ async fn set_aside(dir: &Path, damage: &Error) -> Result<(), Error> {
     let aside = Store::set_aside(dir).await?;
     warn!(
         "{damage}; moved this node's data to {aside:?}, to be refilled from the master under a new id; \
-         delete that folder once this node votes again"
+         delete that folder once this node votes again, or salvage it if no other node has the data"
     );
     Ok(())
 }

@@ -118,6 +118,11 @@ fn obstacle(shared: &Shared, roll: &Roll) -> Option<String> {
         Some(format!(
             "waiting to hear from {absent:?}; a broker is founded only when every peer reports empty"
         ))
+    } else if shared.store.vote().is_some() && founder.is_none() {
+        Some(
+            "no peer has any, but this node has voted in a broker; to found another, empty its directory"
+                .to_owned(),
+        )
     } else if !damaged.is_empty() {
         Some(format!(
             "no peer has any, but {damaged:?} set damaged data aside; to found an empty broker instead, start \

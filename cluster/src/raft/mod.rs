@@ -58,7 +58,7 @@ use self::machine::StateMachine;
 use self::mastership::Transfer;
 use self::network::Network;
 pub use self::recovery::{Recovery, RecoveryError};
-use self::retention::{CHECKPOINTS_KEPT, Retention};
+use self::retention::Retention;
 pub use self::settings::{Settings, Timeouts};
 use self::status::View;
 pub use self::status::{Member, Role, Status};
@@ -172,7 +172,7 @@ impl Node {
         shared.raft.is_initialized().await.ok();
         shared.brief_gate(&shared.metrics());
         let (offers, incoming) = mpsc::channel(OFFERS_MAX);
-        let keep_bytes = config.checkpoint_bytes.saturating_mul(CHECKPOINTS_KEPT);
+        let keep_bytes = retention::keep_bytes(&config);
         shared.spawn(service::serve(shared.clone(), listener, offers));
         shared.spawn(membership::run(shared.clone()));
         shared.spawn(election::watch_leaders(shared.clone()));

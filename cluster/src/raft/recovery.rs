@@ -27,6 +27,8 @@ pub enum RecoveryError {
     HasQuorum,
     #[error("node {0:?} has a newer log than this one; recover there instead")]
     Behind(String),
+    #[error("the broker has been recovered already, and node {0:?} is part of it")]
+    Recovered(String),
     #[error(transparent)]
     Store(#[from] ferrymq_store::Error),
     #[error("an election or a fault interrupted the recovery; ask again")]
@@ -53,20 +55,28 @@ impl Node {
         let last = self.last_log_id().await?;
         let others = members.nodes().filter(|&(&id, _)| id != metrics.id);
         let probes = others.map(async |(&id, seat)| {
-            let reply = shared.link(&seat.name, None).probe(PROBE_PATIENCE).await;
-            (
-                id,
-                &seat.name,
-                reply.filter(|reply| reply.node_id == id && reply.broker_id == shared.gate.broker_id()),
-            )
+            (id, &seat.name, shared.link(&seat.name, None).probe(PROBE_PATIENCE).await)
         });
-        let replies = join_all(probes).await;
+        let mut replies = join_all(probes).await;
+        let ours = shared.gate.broker_id();
+        // This node's membership may be old, so a reply counts here under any id.
+        for (id, name, slot) in &mut replies {
+            match slot {
+                Some(reply) if supersedes(&reply.broker_id, &ours) => {
+                    return Err(RecoveryError::Recovered(name.clone()));
+                }
+                Some(reply) if reply.broker_id == ours && reply.is_master => {
+                    return Err(RecoveryError::HasQuorum);
+                }
+                _ => drop(slot.take_if(|reply| reply.broker_id != ours || reply.node_id != *id)),
+            }
+        }
         let present = || replies.iter().filter_map(|(id, name, reply)| Some((*id, *name, reply.as_ref()?)));
 
         let answers = |id: &&u64| **id == metrics.id || present().any(|(present, ..)| present == **id);
         let quorum =
             members.get_joint_config().iter().all(|set| set.iter().filter(answers).count() * 2 > set.len());
-        if quorum || shared.view.master.borrow().is_some() || present().any(|(.., reply)| reply.is_master) {
+        if quorum || shared.view.master.borrow().is_some() {
             return Err(RecoveryError::HasQuorum);
         }
         let ends =

@@ -2,13 +2,15 @@
 //!
 //! Log that every member has is purged at once. For a member that is behind, a bounded amount is kept; past that it
 //! is given up and needs a snapshot. The one exception is a member that is catching up from a snapshot: its log is
-//! kept during the transfer, and afterwards for as long as it gains on the master.
+//! kept during the transfer, and afterwards for as long as it gains on the master. A node whose
+//! disk is full makes no exception and keeps little, so that no slow member holds producers up.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use ferrymq_store::StoreConfig;
 use openraft::{LogIdOptionExt, ServerState};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
@@ -18,7 +20,14 @@ use super::progress::Progress;
 
 const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
 /// The log kept for a member that is behind, in checkpoint intervals.
-pub(super) const CHECKPOINTS_KEPT: u64 = 4;
+const CHECKPOINTS_KEPT: u64 = 4;
+/// Producers wait while a disk is full, so this much takes a member through a restart.
+const KEPT_WHEN_FULL_BYTES: u64 = 16 << 20;
+
+/// The most log that is kept behind the checkpoint.
+pub(super) fn keep_bytes(config: &StoreConfig) -> u64 {
+    config.checkpoint_bytes.saturating_mul(CHECKPOINTS_KEPT).min(config.max_bytes.unwrap_or(u64::MAX) / 4)
+}
 
 #[derive(Default)]
 pub(super) struct Retention {
@@ -99,13 +108,16 @@ pub(super) async fn purge_when_safe(shared: Arc<Shared>, keep_bytes: u64) {
         let metrics = shared.metrics();
         let progress = Progress::of(&metrics, timeouts);
         if metrics.state == ServerState::Leader {
-            // A full disk keeps nothing for a member that is away.
             let members = metrics.membership_config.nodes().map(|(&id, _)| id);
-            let counted = members.filter(|&id| !*disk_full.borrow() || progress.answers(id));
-            retention.set_needed_from(counted.map(|id| progress.next_index(id)).min().unwrap_or(0));
+            retention.set_needed_from(members.map(|id| progress.next_index(id)).min().unwrap_or(0));
         }
+        let is_full = *disk_full.borrow();
         let position = |id| (progress.next_index(id), progress.lag(id));
         let held_from = retention.held_from(Instant::now(), timeouts.stall, position);
+        let (keep_bytes, held_from) = match is_full {
+            true => (keep_bytes.min(KEPT_WHEN_FULL_BYTES).min(store.disk_bytes() / 16), None),
+            false => (keep_bytes, held_from),
+        };
 
         let bounded_from = store.purgeable(keep_bytes).map_or(0, |index| index + 1);
         let keep_from = retention.needed_from().max(bounded_from).min(held_from.unwrap_or(u64::MAX));

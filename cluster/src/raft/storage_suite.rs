@@ -15,7 +15,7 @@ use super::types::{Seat, Types};
 
 impl Default for Seat {
     fn default() -> Seat {
-        Seat::named("a")
+        Seat::new("a", "a:61621")
     }
 }
 

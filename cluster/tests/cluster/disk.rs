@@ -74,3 +74,21 @@ fn a_master_that_reads_a_damaged_body_stops_and_is_refilled_at_its_next_start() 
     await_replacement(&cluster, master, old);
     cluster.assert_nothing_lost();
 }
+
+#[test]
+fn the_log_kept_for_a_standby_with_a_stalled_disk_does_not_fill_the_masters() {
+    const LIMIT: u64 = 8 << 20;
+    let mut cluster = Cluster::plan(3, without_timers());
+    for node in &mut cluster.nodes {
+        node.settings.store.checkpoint_bytes = 64 << 20;
+        node.settings.store.max_bytes = Some(LIMIT);
+        node.start();
+    }
+    cluster.await_voters();
+    let [master, slow, _] = cluster.roles();
+    let stall = slow.stall_disk();
+    cluster.send(LIMIT / toy::BODY_BYTES as u64);
+    wait_until("the master's disk to return", || master.raft().store().disk_bytes() < LIMIT / 4 * 3);
+    drop(stall);
+    cluster.assert_nothing_lost();
+}

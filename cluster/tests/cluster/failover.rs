@@ -2,6 +2,9 @@
 
 use ferrymq_cluster::raft::{Role, Timeouts};
 use ferrymq_log::Batch;
+use tokio::io::copy_bidirectional;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Runtime;
 
 use crate::harness::{Cluster, Node, wait_until, without_timers};
 use crate::toy;
@@ -94,17 +97,32 @@ fn a_batch_too_large_for_peers_ends_the_epoch_instead_of_blocking_replication() 
 
 #[test]
 fn a_standby_that_restarts_or_is_cut_off_from_the_master_deposes_nobody() {
-    let mut cluster = Cluster::raft(3, without_timers());
-    let ([master, standby, _], epoch) = (cluster.roles(), cluster.mastership().epoch);
-    let (master, at) = (master.name.clone(), usize::from(standby.name.as_bytes()[0] - b'a'));
-    standby.kill();
+    let (mut cluster, runtime) = (Cluster::plan(3, without_timers()), Runtime::new().unwrap());
+    // The founder, which is the first master, is known by the address of a proxy.
+    let (master, port) = (cluster.nodes[0].address(), Cluster::plan(1, Timeouts::default()));
+    let proxy = runtime.block_on(TcpListener::bind(port.nodes[0].address())).unwrap();
+    for node in &mut cluster.nodes {
+        node.settings.peers.insert("a".into(), proxy.local_addr().unwrap().to_string());
+    }
+    let accepting = runtime.spawn(async move {
+        while let Ok((mut caller, _)) = proxy.accept().await {
+            tokio::spawn(async move {
+                copy_bidirectional(&mut caller, &mut TcpStream::connect(master).await?).await
+            });
+        }
+    });
+    cluster.nodes.iter().for_each(Node::start);
+    cluster.await_voters();
+    let epoch = cluster.mastership().epoch;
+    cluster.nodes[1].kill();
+    cluster.send(100);
 
     // The standby still hears the master, but its own calls to it are refused, and its timers are short.
-    let closed = Cluster::plan(1, Timeouts::default());
-    cluster.nodes[at].settings.peers.insert(master, closed.nodes[0].address().to_string());
-    cluster.nodes[at].settings.timeouts = Timeouts::default();
-    cluster.nodes[at].start();
-    cluster.nodes[at].await_log("its port refuses connections");
+    accepting.abort();
+    runtime.block_on(accepting).unwrap_err();
+    cluster.nodes[1].settings.timeouts = Timeouts::default();
+    cluster.nodes[1].start();
+    cluster.nodes[1].await_log("its port refuses connections");
     cluster.outrun_the_log();
     cluster.assert_nothing_lost();
     assert_eq!(cluster.mastership().epoch, epoch);
