@@ -1,6 +1,7 @@
 //! The command line. Each module holds some commands; `remote` and `output` are what they share.
 
 mod bridge;
+mod cluster;
 mod node;
 mod output;
 mod remote;
@@ -23,6 +24,8 @@ enum Command {
     Traffic(traffic::Command),
     #[command(flatten)]
     Status(status::Command),
+    /// List or change the nodes of a Raft broker.
+    Cluster(cluster::Command),
     #[command(flatten)]
     Bridge(bridge::Command),
     #[command(flatten)]
@@ -35,6 +38,7 @@ pub fn main() -> ExitCode {
         Command::Node(command) => command.run(),
         Command::Traffic(command) => command.run(),
         Command::Status(command) => command.run(),
+        Command::Cluster(command) => command.run(),
         Command::Bridge(command) => command.run(),
         Command::Storage(command) => command.run(),
     };

@@ -59,7 +59,10 @@ impl Command {
 fn status(status: &Value) -> String {
     let keys = ["broker", "node", "mode", "role", "master", "epoch", "connections", "version", "pid"];
     let lines = keys.map(|key| (key, status[key].clone()));
-    fields(lines.into_iter().chain([("uptime", age(&status["uptime_ms"]))]))
+    let names =
+        Vec::from_iter(items(&status["raft"]["members"]).filter_map(|member| member["name"].as_str()));
+    let members = (!names.is_empty()).then(|| ("members", json!(names.join(", "))));
+    fields(lines.into_iter().chain([("uptime", age(&status["uptime_ms"]))]).chain(members))
 }
 
 fn queues(queues: &Value) -> String {

@@ -4,6 +4,7 @@
 //! `forward` gets a request to the master.
 
 mod bridges;
+mod cluster;
 mod forward;
 mod guard;
 mod queues;
@@ -33,6 +34,7 @@ pub struct View {
     pub started: Instant,
     pub broker: Broker,
     pub clients: Arc<Clients>,
+    pub network: ferrymq_network::Network,
     /// Empty until recovery is over.
     pub standing: OnceLock<Standing>,
 }
@@ -75,7 +77,7 @@ struct Routes {
 
 impl Routes {
     fn all(view: Arc<View>) -> Router {
-        let modules = [status::routes, queues::routes, bridges::routes, storage::routes];
+        let modules = [status::routes, queues::routes, cluster::routes, bridges::routes, storage::routes];
         let empty = Routes { router: Router::new(), view };
         let Routes { router, view } = modules.into_iter().fold(empty, |routes, add| add(routes));
         router

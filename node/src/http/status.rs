@@ -10,7 +10,7 @@ use ferrymq_cluster::raft;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Routes, View};
+use super::{Routes, View, cluster};
 use crate::mastership::Standing;
 
 pub(super) fn routes(routes: Routes) -> Routes {
@@ -57,11 +57,7 @@ async fn status(State(view): State<Arc<View>>) -> Json<Value> {
             "term": raft.term,
             "elections": raft.elections,
             "caught_up_voter": raft.caught_up_voter,
-            "members": raft.members.iter().map(member).collect::<Value>(),
+            "members": cluster::describe_members(&raft),
         })),
     }))
-}
-
-fn member(member: &raft::Member) -> Value {
-    json!({ "name": member.name, "id": format!("{:016x}", member.id), "voter": member.voter, "lag": member.lag })
 }

@@ -24,13 +24,17 @@ pub struct Connection {
 
 impl Connection {
     pub fn open(address: SocketAddr) -> Self {
+        Self::try_open(address).expect("a login")
+    }
+
+    pub fn try_open(address: SocketAddr) -> Result<Self, ClientError> {
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let client = runtime.block_on(async {
             let stream = TcpStream::connect(address).await?;
             stream.set_nodelay(true)?;
             Client::connect(stream, Login::default()).await
         });
-        Self { client: client.expect("a login"), runtime }
+        Ok(Self { client: client?, runtime })
     }
 
     #[track_caller]

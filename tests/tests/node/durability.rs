@@ -166,7 +166,7 @@ fn a_damaged_message_stops_the_node_instead_of_being_delivered() {
 }
 
 /// Flips a bit of these bytes in the file that holds them.
-fn damage(node: &Node, bytes: &[u8]) -> PathBuf {
+pub fn damage(node: &Node, bytes: &[u8]) -> PathBuf {
     for file in fs::read_dir(&node.data_dir).unwrap().map(|entry| entry.unwrap().path()) {
         let mut content = fs::read(&file).unwrap_or_default();
         if let Some(offset) = content.windows(bytes.len()).position(|window| window == bytes) {

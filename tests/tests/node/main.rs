@@ -1,16 +1,38 @@
 //! Real `ferrymq` processes, as operators and clients meet them.
 
 mod client;
+mod commands;
 mod connections;
 mod dev_cluster;
 mod durability;
 mod http;
 mod ledger;
+mod members;
+mod recovery;
 mod startup;
+mod traffic;
+
+use ferrymq_tests::Node;
 
 #[track_caller]
 fn assert_mentions(text: &str, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "{part:?} is not in:\n{text}");
     }
+}
+
+/// What the command prints.
+#[track_caller]
+fn succeeds(node: &Node, arguments: &[&str]) -> String {
+    let (code, process) = node.command(arguments);
+    assert_eq!(code, Some(0), "{arguments:?}");
+    process.stdout()
+}
+
+/// Why the command was refused.
+#[track_caller]
+fn refused(node: &Node, arguments: &[&str]) -> String {
+    let (code, process) = node.command(arguments);
+    assert_eq!(code, Some(1), "{arguments:?}");
+    process.stderr()
 }
