@@ -64,11 +64,11 @@ impl Builder {
         };
         let nodes: Vec<_> = ('a'..).zip(&ports).map(node).collect();
         let mode = if raft { format!("mode = \"raft\"\n{}", peers_line(&nodes)) } else { String::new() };
-        for Node { name, openwire, http, config: file, .. } in &nodes {
+        for Node { name, openwire, grpc, http, config: file, .. } in &nodes {
             let data_dir = data_dir.as_ref().unwrap_or(name);
             let text = format!(
                 "name = \"{broker}\"\ndata_dir = \"{data_dir}\"\n\
-                 [listen]\nopenwire = \"{openwire}\"\nhttp = \"{http}\"\n\
+                 [listen]\nopenwire = \"{openwire}\"\ngrpc = \"{grpc}\"\nhttp = \"{http}\"\n\
                  [ha]\nnode = \"{name}\"\n{mode}\n{ha}\n{config}\n"
             );
             fs::write(file, text).expect("the configuration can be written");

@@ -7,7 +7,7 @@
 //! | --- | --- |
 //! | `log`, `machine`, `codec`, `directory` | the store and the broker as openraft sees them |
 //! | `link`, `network`, `pipeline`, `catch_up`, `service` | calls to and from peers |
-//! | `mastership`, `election`, `retention`, `status` | the tasks that watch and steer Raft |
+//! | `mastership`, `election`, `retention`, `room`, `status` | the tasks that watch and steer Raft |
 //! | `founding`, `membership`, `changes`, `recovery`, `dismissal` | who is a member |
 
 mod catch_up;
@@ -27,6 +27,7 @@ mod pipeline;
 mod progress;
 mod recovery;
 mod retention;
+mod room;
 mod service;
 mod settings;
 mod status;
@@ -136,10 +137,17 @@ impl Node {
         gate.set_broker_id(store.broker_id().unwrap_or_default());
         let (view, retention) = (View::new(id), Arc::new(Retention::default()));
         let master = view.master.subscribe();
-        let network = Network { gate: gate.clone(), timeouts, master, retention: retention.clone() };
+        let full = Arc::<room::FullMembers>::default();
+        let network = Network {
+            gate: gate.clone(),
+            timeouts,
+            master,
+            retention: retention.clone(),
+            full: full.clone(),
+        };
         let recovered = async {
             let log = LogStore::new(store.clone())?;
-            let machine = StateMachine::start(store.clone(), events).await?;
+            let machine = StateMachine::start(store.clone(), events.clone()).await?;
             let feed = machine.feed();
             let raft = Raft::new(id, raft_config, network, log, machine).await.map_err(io::Error::other)?;
             io::Result::Ok((raft, feed))
@@ -176,6 +184,7 @@ impl Node {
         shared.spawn(service::serve(shared.clone(), listener, offers));
         shared.spawn(membership::run(shared.clone()));
         shared.spawn(election::watch_leaders(shared.clone()));
+        shared.spawn(room::watch(shared.clone(), full, events));
         shared.spawn(status::observe(shared.clone()));
         shared.spawn(retention::checkpoint_when_due(shared.clone()));
         shared.spawn(retention::purge_when_safe(shared.clone(), keep_bytes));

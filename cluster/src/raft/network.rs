@@ -15,7 +15,7 @@ use openraft::network::{
     Backoff, NetBackoff, NetSnapshot, NetStreamAppend, NetTransferLeader, NetVote, RPCOption,
 };
 use openraft::raft::{
-    AppendEntriesRequest, SnapshotResponse, StreamAppendResult, TransferLeaderRequest,
+    AppendEntriesRequest, SnapshotResponse, StreamAppendError, StreamAppendResult, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use tokio::sync::watch;
@@ -26,6 +26,7 @@ use tonic::{Response, Status};
 use super::link::Link;
 use super::machine::{Image, Snapshot};
 use super::retention::Retention;
+use super::room::FullMembers;
 use super::types::{Seat, Types, Vote};
 use super::{Timeouts, catch_up, codec, pipeline};
 use crate::peer::Gate;
@@ -39,6 +40,7 @@ pub(super) struct Network {
     pub timeouts: Timeouts,
     pub master: watch::Receiver<Option<Master>>,
     pub retention: Arc<Retention>,
+    pub full: Arc<FullMembers>,
 }
 
 impl Network {
@@ -84,7 +86,7 @@ impl Caller {
         &mut self,
         append: AppendEntriesRequest<Types>,
     ) -> RpcResult<StreamAppendResult<Types>> {
-        let term = append.vote.leader_id.term;
+        let (term, previous) = (append.vote.leader_id.term, append.prev_log_id);
         let append = codec::write_append(append);
         loop {
             let beat = self.beat.take().unwrap_or_else(|| self.send_heartbeat(term, append.clone()));
@@ -93,8 +95,15 @@ impl Caller {
             self.beat = None;
             let reply = reply.unwrap_or_else(|error| Err(Status::from_error(error.into())));
             let reply = reply.map_err(|status| self.link.failed(status))?.into_inner();
+            self.network.full.note(self.id, reply.disk_full);
             if Instant::now() < fresh_until {
-                return Ok(codec::read_append_reply(reply).map_err(|error| self.link.failed(error))?);
+                return Ok(
+                    match codec::read_append_reply(reply).map_err(|error| self.link.failed(error))? {
+                        // It is about the entry that an earlier heartbeat named.
+                        Err(StreamAppendError::Conflict(at)) if Some(at) != previous => Ok(None),
+                        result => result,
+                    },
+                );
             }
         }
     }

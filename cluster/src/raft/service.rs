@@ -194,7 +194,8 @@ impl Peer for Service {
             term,
             epoch: Epoch(epoch),
         }));
-        Ok(Response::new(codec::write_append_reply(result)))
+        let disk_full = *self.shared.store.disk_full().borrow();
+        Ok(Response::new(wire::AppendReply { disk_full, ..codec::write_append_reply(result) }))
     }
 
     async fn request_vote(&self, request: Request<wire::VoteRequest>) -> Reply<wire::VoteReply> {

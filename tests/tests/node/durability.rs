@@ -2,12 +2,15 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use ferrymq_openwire::client::ClientError;
 use ferrymq_tests::{Builder, Cluster, Node, wait_until};
+use tokio::time::timeout;
 
 use crate::assert_mentions;
 use crate::client::{Connection, KIB, MIB, assert_holds, body, message, number_of, send};
+use crate::members::transfer;
 
 /// Small enough that a little traffic fills the disk, or takes the log past what is kept for an absent node.
 const SMALL_DISK: &str = "[limits]\ndisk_bytes = '8MiB'";
@@ -195,6 +198,36 @@ fn a_full_disk_holds_producers_until_a_consumer_makes_room() {
         assert_eq!(received, Vec::from_iter(0..TWICE_THE_DISK));
         confirms.into_iter().for_each(|confirm| producer.wait(confirm).expect("held, not refused"));
     }
+}
+
+#[test]
+fn standbys_with_full_disks_hold_producers_though_the_master_has_room() {
+    let cluster = three_nodes().prepare();
+    let [master, standbys @ ..] = cluster.nodes() else { unreachable!() };
+    for node in standbys {
+        fs::write(&node.config, fs::read_to_string(&node.config).unwrap() + SMALL_DISK).unwrap();
+    }
+    cluster.start_all();
+    transfer(&cluster, master, master);
+
+    let producer = Connection::open(master.openwire);
+    let mut confirms = Vec::new();
+    wait_until("a send to be held", || {
+        let mut confirm = producer.offer("q", confirms.len() as u64, 256 * KIB);
+        let held = loop {
+            if producer.wait(async { timeout(Duration::from_secs(1), &mut confirm).await }).is_ok() {
+                break None;
+            } else if master.log().contains("too few voters have room") {
+                break Some(confirm);
+            }
+        };
+        confirms.push(held);
+        confirms.last().is_some_and(Option::is_some)
+    });
+
+    let received = Connection::open(master.openwire).receive("q", confirms.len());
+    assert_eq!(received, Vec::from_iter(0..confirms.len() as u64));
+    producer.wait(confirms.pop().flatten().unwrap()).expect("held, not refused");
 }
 
 #[test]

@@ -35,6 +35,10 @@ in_both_modes!(
     #[ignore = "needs Java; run tests/run"]
     the_master_behaves_like_classic,
     #[ignore = "needs Java; run tests/run"]
+    policies_hold,
+    #[ignore = "needs Java; run tests/run"]
+    jms_promises_hold_through_crashes,
+    #[ignore = "needs Java; run tests/run"]
     every_message_is_accounted_for_when_the_master_is_killed,
 );
 
@@ -141,6 +145,21 @@ fn a_backup_under_load_seeds_a_new_broker(store: Store) {
 fn the_master_behaves_like_classic(store: Store) {
     let cluster = store.pair(LONG_LEASE).start();
     kit::passes("cases", "6.2.7", &cluster.master().url());
+}
+
+fn policies_hold(store: Store) {
+    let cluster = store.pair(LONG_LEASE).config(include_str!("../../java/jms/policies/ferrymq.toml")).start();
+    kit::passes("policies", "6.2.7", &cluster.master().url());
+}
+
+fn jms_promises_hold_through_crashes(store: Store) {
+    let cluster = store.pair(LONG_LEASE).start();
+    kit::passes_through_crashes(&cluster.failover_url(), || {
+        let master = cluster.master();
+        master.kill();
+        master.start();
+        cluster.await_ready();
+    });
 }
 
 fn every_message_is_accounted_for_when_the_master_is_killed(store: Store) {

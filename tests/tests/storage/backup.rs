@@ -18,7 +18,10 @@ use tokio::net::TcpStream;
 
 use crate::bulk::{consume, flood};
 use crate::client::{Connection, KIB, MIB, assert_holds, message, number_of, send};
-use crate::{assert_says, count, image, run, run_json};
+use crate::{assert_says, count, image, raft, run, run_json};
+
+const MOVED: u64 = 1000;
+const SHARE: &str = "share";
 
 fn back_up(cluster: &Cluster, node: &Node) -> (PathBuf, Value) {
     let file = cluster.dir().join("first backup");
@@ -30,7 +33,8 @@ fn back_up(cluster: &Cluster, node: &Node) -> (PathBuf, Value) {
 fn restored(builder: Builder, file: &Path, manifest: &Value) -> Cluster {
     let cluster = builder.prepare();
     let dir = &cluster.nodes().last().unwrap().data_dir;
-    assert_eq!(run_json(0, &[&"restore", &file, &"--data-dir", dir]), *manifest);
+    let dir = if dir.ends_with(SHARE) { dir.join("epoch-0/store") } else { dir.clone() };
+    assert_eq!(run_json(0, &[&"restore", &file, &"--data-dir", &dir]), *manifest);
     cluster.start_all();
     cluster
 }
@@ -55,10 +59,8 @@ fn keep_busy(node: &Node, confirmed: &AtomicU64, stop: &AtomicBool) {
     }
 }
 
-const MOVED: u64 = 1000;
-
 /// Asks a standby where that forwards to the master.
-fn a_backup_under_load_is_one_moment(source: Builder, target: Builder) {
+fn a_backup_under_load_is_one_moment(source: Builder, target: Builder) -> Cluster {
     let cluster = source.start();
     let master = cluster.master();
     let asked =
@@ -90,16 +92,27 @@ fn a_backup_under_load_is_one_moment(source: Builder, target: Builder) {
     assert_holds(&restored, "to", 0..moved);
     assert_holds(&restored, "growing", 0..grown);
     assert_holds(&restored, "large", 0..2);
+    restored
 }
 
 #[test]
 fn a_standalone_broker_under_load_is_backed_up_and_seeds_a_raft_group() {
-    a_backup_under_load_is_one_moment(Cluster::builder(), Cluster::builder().raft(3));
+    a_backup_under_load_is_one_moment(Cluster::builder(), raft());
 }
 
 #[test]
 fn a_raft_group_under_load_is_backed_up_through_a_standby_and_seeds_a_standalone_node() {
-    a_backup_under_load_is_one_moment(Cluster::builder().raft(3), Cluster::builder());
+    a_backup_under_load_is_one_moment(raft(), Cluster::builder());
+}
+
+#[test]
+fn a_share_under_load_is_backed_up_and_seeds_another() {
+    let share = || Cluster::builder().nodes(2).data_dir(SHARE).ha("mode = 'shared-file'\nlease = '5s'");
+    let restored = a_backup_under_load_is_one_moment(share(), share());
+    send(restored.master(), "q", 0..3);
+    restored.master().kill();
+    let report = run_json(0, &[&"store", &"verify", &"--data-dir", &restored.dir().join(SHARE)]);
+    assert_eq!(count(&report, "q"), Some(3));
 }
 
 async fn xa(client: &Client, operation: TransactionOperation) -> codec::TransactionId {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::bulk::flood;
 use crate::client::{Connection, KIB, MIB, assert_holds, body, send};
-use crate::{assert_says, count, image, run, run_json};
+use crate::{assert_says, count, image, raft, run, run_json};
 
 fn store(code: i32, verb: &str, dir: &Path) -> Value {
     run_json(code, &[&"store", &verb, &"--data-dir", &dir])
@@ -222,8 +222,25 @@ fn damage_beyond_what_a_start_reads_is_found_without_a_consumer_and_then_refused
 }
 
 #[test]
+fn the_directory_of_a_raft_node_is_salvaged_into_a_standalone_broker() {
+    let cluster = raft().start();
+    let master = cluster.master();
+    send(master, "q", 0..20);
+    assert_eq!(Connection::open(master.openwire).receive("q", 5), [0, 1, 2, 3, 4]);
+    cluster.kill_all();
+    let alone = Cluster::builder().prepare();
+    let into = &alone.nodes()[0].data_dir;
+    assert_says(
+        &run(0, &[&"store", &"salvage", &"--data-dir", &master.data_dir, &"--into", into]),
+        &["Saved"],
+    );
+    alone.start_all();
+    assert_holds(&alone, "q", 5..20);
+}
+
+#[test]
 fn a_raft_node_with_a_flipped_bit_is_refilled_from_its_peers() {
-    let cluster = Cluster::raft(3);
+    let cluster = raft().start();
     flood(cluster.master(), "q", 0..600, KIB);
     for (round, node) in cluster.nodes().iter().take(2).enumerate() {
         wait_until("the node to have every message", || {

@@ -11,6 +11,7 @@ use ferrymq_tests::{Builder, Cluster, Node, Process, wait_until};
 
 use crate::bulk::{block_on, drain, flood, peak_bytes};
 use crate::client::{Connection, KIB, MIB, assert_holds, message};
+use crate::raft;
 
 const DISK_MIB: usize = 24;
 const MESSAGE_BYTES: usize = 32 * KIB;
@@ -48,7 +49,7 @@ impl Drop for Tmpfs {
 
 /// Runs the test in both modes, with default settings and a small file system for each node.
 fn on_small_disks(test: impl Fn(&Cluster, &[Tmpfs])) {
-    for cluster in [Cluster::builder(), Cluster::builder().raft(3)].map(Builder::prepare) {
+    for cluster in [Cluster::builder(), raft()].map(Builder::prepare) {
         let disks = Vec::from_iter(cluster.nodes().iter().map(|node| Tmpfs::mount(&node.data_dir)));
         cluster.start_all();
         test(&cluster, &disks);
@@ -152,7 +153,7 @@ fn slow_down(node: &Node, delay: &str) -> Process {
 #[test]
 #[ignore = "needs strace and the right to attach it; run tests/run"]
 fn a_slow_disk_on_one_standby_does_not_set_the_pace() {
-    let cluster = Cluster::raft(3);
+    let cluster = raft().start();
     let (master, standby) = (cluster.master(), cluster.standbys()[0]);
     let slow = slow_down(standby, "600s");
     let connection = Connection::open(master.openwire);
@@ -169,7 +170,7 @@ fn a_slow_disk_on_one_standby_does_not_set_the_pace() {
 #[test]
 #[ignore = "needs strace and the right to attach it; run tests/run"]
 fn with_every_disk_slow_producers_wait_and_memory_stays_bounded() {
-    let cluster = Cluster::builder().raft(3).config("[limits]\ncache_bytes = '1MiB'").start();
+    let cluster = raft().config("[limits]\ncache_bytes = '1MiB'").start();
     let before = Vec::from_iter(cluster.nodes().iter().map(peak_bytes));
     let _slow = Vec::from_iter(cluster.nodes().iter().map(|node| slow_down(node, "500ms")));
     let (connection, offered) = (Connection::open(cluster.master().openwire), AtomicU64::new(0));

@@ -15,8 +15,13 @@ use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ferrymq_tests::{Process, ferrymq};
+use ferrymq_tests::{Builder, Cluster, Process, ferrymq};
 use serde_json::Value;
+
+/// These tests load a debug build through clients that do not fail over, so a slow answer must cause no election.
+fn raft() -> Builder {
+    Cluster::builder().raft(3).ha("election_timeout = '3s'")
+}
 
 /// Runs a command that must exit with `code`, and returns all that it printed.
 #[track_caller]

@@ -4,11 +4,12 @@ use ferrymq_tests::Cluster;
 
 use crate::bulk::{drain, resident_bytes};
 use crate::client::{KIB, MIB};
+use crate::raft;
 use crate::scale::{self, ONE_DELIVERY};
 
 #[test]
 fn scattered_dead_letters_and_an_unacknowledged_message_pin_no_disk() {
-    for builder in [Cluster::builder(), Cluster::builder().raft(3)] {
+    for builder in [Cluster::builder(), raft()] {
         // The store's reserve is half of this.
         let cluster = builder.config(&format!("[limits]\nmin_free_bytes = '2MiB'\n{ONE_DELIVERY}")).start();
         scale::compaction(&cluster, 2000, 16 * KIB, 100, 4 * MIB as u64);
