@@ -9,40 +9,87 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrymq_broker::Broker;
 use ferrymq_cluster::relay::{Client, Incoming, Relay, Route};
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
+use tonic::service::Routes;
 use tracing::{debug, warn};
 
-use crate::config::Address;
+use crate::config::{Address, Listen};
 use crate::listener::{self, Admission, BindError};
 
-const OPENWIRE: &str = "openwire";
+#[derive(Clone, Copy)]
+enum Protocol {
+    OpenWire,
+    Grpc,
+}
+
+impl Protocol {
+    const ALL: [Self; 2] = [Self::OpenWire, Self::Grpc];
+
+    /// What a relay calls it.
+    fn name(self) -> &'static str {
+        match self {
+            Self::OpenWire => "openwire",
+            Self::Grpc => "grpc",
+        }
+    }
+
+    /// Its key in the configuration, and the address there.
+    fn listener(self, listen: &Listen) -> (&'static str, Option<&Address>) {
+        match self {
+            Self::OpenWire => ("listen.openwire", listen.openwire.as_ref()),
+            Self::Grpc => ("listen.grpc", listen.grpc.as_ref()),
+        }
+    }
+}
+
+/// A client port that has been taken, and is not served yet.
+pub struct Port {
+    protocol: Protocol,
+    key: &'static str,
+    address: Address,
+    bound: TcpListener,
+}
 
 pub struct Clients {
     pub admission: Admission,
     broker: Broker,
     openwire: ferrymq_openwire::Settings,
+    grpc: ferrymq_grpc::Gateway,
     stop: CancellationToken,
     accepting: AtomicBool,
 }
 
 impl Clients {
-    /// `stop` ends the relays; the clients served here end with the broker's epoch.
-    pub fn new(
+    /// `services` share the gRPC port with the native API. `stop` ends the relays; the clients served here end with
+    /// the broker's epoch.
+    pub async fn new(
         broker: Broker,
         openwire: ferrymq_openwire::Settings,
+        services: Routes,
         limit: u32,
         stop: CancellationToken,
     ) -> Self {
         let admission =
             Admission::new("the most that limits.connections and the limit on open files allow", limit);
-        Self { admission, broker, openwire, stop, accepting: false.into() }
+        let ferrymq_openwire::Settings { broker_name, message_bytes_max, login_timeout, .. } = openwire.clone();
+        let settings = ferrymq_grpc::Settings { broker_name, message_bytes_max, login_timeout };
+        let grpc = ferrymq_grpc::Gateway::new(broker.clone(), settings, services).await;
+        Self { admission, broker, openwire, grpc, stop, accepting: false.into() }
     }
 
-    pub async fn bind(address: &Address) -> Result<TcpListener, BindError> {
-        listener::bind("listen.openwire", address).await
+    pub async fn bind(listen: &Listen) -> Result<Vec<Port>, BindError> {
+        let mut ports = Vec::new();
+        for protocol in Protocol::ALL {
+            if let (key, Some(address)) = protocol.listener(listen) {
+                let bound = listener::bind(key, address).await?;
+                ports.push(Port { protocol, key, address: address.clone(), bound });
+            }
+        }
+        Ok(ports)
     }
 
     /// Whether connections are being taken.
@@ -50,46 +97,50 @@ impl Clients {
         self.accepting.load(Ordering::Relaxed) && !self.stop.is_cancelled()
     }
 
-    /// Takes clients until it is dropped, which closes the port.
+    /// Takes clients until it is dropped, which closes the ports.
     ///
-    /// Without a `relay` the port is open only while this node is master, so that clients and load balancers are
-    /// refused at once. It fails if another program takes the port meanwhile.
-    pub async fn listen(
-        self: &Arc<Self>,
-        address: &Address,
-        bound: TcpListener,
-        relay: Option<Relay>,
-    ) -> BindError {
+    /// Without a `relay` they are open only while this node is master, so that clients and load balancers are
+    /// refused at once. It fails if another program takes one meanwhile.
+    pub async fn listen(self: &Arc<Self>, ports: Vec<Port>, relay: Option<Relay>) -> BindError {
+        let mut listening = FuturesUnordered::from_iter(ports.into_iter().map(|port| self.listen_on(port, &relay)));
+        match listening.next().await {
+            Some(error) => error,
+            None => std::future::pending().await,
+        }
+    }
+
+    async fn listen_on(self: &Arc<Self>, port: Port, relay: &Option<Relay>) -> BindError {
+        let Port { protocol, key, address, bound } = port;
         if relay.is_some() {
-            return self.accept(&bound, relay).await;
+            return self.accept(protocol, &bound, relay).await;
         }
         let mut bound = self.broker.serving().borrow().map(|_| bound);
         loop {
             self.until_serving(true).await;
             let listener = match bound.take() {
                 Some(listener) => listener,
-                None => match Self::bind(address).await {
+                None => match listener::bind(key, &address).await {
                     Ok(listener) => listener,
                     Err(error) => return error,
                 },
             };
             tokio::select! {
-                () = self.accept(&listener, None) => {}
+                () = self.accept(protocol, &listener, relay) => {}
                 () = self.until_serving(false) => self.accepting.store(false, Ordering::Relaxed),
             }
         }
     }
 
     /// Never returns.
-    async fn accept<T>(self: &Arc<Self>, listener: &TcpListener, relay: Option<Relay>) -> T {
+    async fn accept<T>(self: &Arc<Self>, protocol: Protocol, listener: &TcpListener, relay: &Option<Relay>) -> T {
         self.accepting.store(true, Ordering::Relaxed);
         loop {
             let (stream, peer, place) = self.admission.accept(listener).await;
             let (clients, relay) = (self.clone(), relay.clone());
             tokio::spawn(async move {
                 match relay {
-                    Some(relay) => clients.route(stream, peer, &relay).await,
-                    None => clients.serve(stream, peer).await,
+                    Some(relay) => clients.route(protocol, stream, peer, &relay).await,
+                    None => clients.serve(protocol, stream, peer).await,
                 }
                 drop(place);
             });
@@ -102,13 +153,13 @@ impl Clients {
             let peer = offer.client().address;
             let serving = *self.broker.serving().borrow() == Some(offer.epoch()) && !self.stop.is_cancelled();
             if serving
-                && offer.client().protocol == OPENWIRE
+                && let Some(protocol) = Protocol::ALL.into_iter().find(|it| it.name() == offer.client().protocol)
                 && let Some(place) = self.admission.admit(peer)
             {
                 let clients = self.clone();
                 tokio::spawn(async move {
                     if let Ok(stream) = offer.accept().await {
-                        clients.serve(stream, peer).await;
+                        clients.serve(protocol, stream, peer).await;
                     }
                     drop(place);
                 });
@@ -116,10 +167,10 @@ impl Clients {
         }
     }
 
-    async fn route(&self, stream: TcpStream, peer: SocketAddr, relay: &Relay) {
-        let client = Client { address: peer, protocol: OPENWIRE.to_owned() };
+    async fn route(&self, protocol: Protocol, stream: TcpStream, peer: SocketAddr, relay: &Relay) {
+        let client = Client { address: peer, protocol: protocol.name().to_owned() };
         match self.stop.run_until_cancelled(relay.route(&client, self.until_serving(true))).await {
-            Some(Ok(Route::Local(()))) => self.serve(stream, peer).await,
+            Some(Ok(Route::Local(()))) => self.serve(protocol, stream, peer).await,
             Some(Ok(Route::Master(upstream))) => {
                 if let Some(Err(error)) = self.stop.run_until_cancelled(upstream.carry(stream)).await {
                     debug!(%peer, "a relay ended: {error}");
@@ -130,9 +181,21 @@ impl Clients {
         }
     }
 
-    async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Send, peer: SocketAddr) {
-        if let Err(error) = ferrymq_openwire::serve(stream, peer, &self.broker, &self.openwire).await {
-            warn!(%peer, "closed an OpenWire connection: {error}");
+    async fn serve<S>(&self, protocol: Protocol, stream: S, peer: SocketAddr)
+    where
+        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
+        match protocol {
+            Protocol::OpenWire => {
+                if let Err(error) = ferrymq_openwire::serve(stream, peer, &self.broker, &self.openwire).await {
+                    warn!(%peer, "closed an OpenWire connection: {error}");
+                }
+            }
+            Protocol::Grpc => {
+                if let Err(error) = self.grpc.serve(stream, peer).await {
+                    warn!(%peer, "closed a gRPC connection: {error}");
+                }
+            }
         }
     }
 

@@ -20,8 +20,8 @@ use tokio_util::sync::CancellationToken;
 use crate::config::{self, Address, Config, Listen};
 
 pub const NAMES: [&str; 7] = ["a", "b", "c", "d", "e", "f", "g"];
-/// The first node's ports for OpenWire, HTTP and peers. Each further node counts on from them.
-const USUAL_PORTS: [u16; 3] = [61616, 8161, 61621];
+/// The first node's ports for OpenWire, gRPC, HTTP and peers, and the steps by which further nodes count on.
+const USUAL_PORTS: [(u16, u16); 4] = [(61616, 1), (61620, 10), (8161, 1), (61621, 1)];
 const POLL: Duration = Duration::from_millis(100);
 const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -53,6 +53,7 @@ struct Node {
     config: PathBuf,
     log: PathBuf,
     openwire: Address,
+    grpc: Address,
     http: Address,
     /// `None` once it has ended.
     process: Option<Child>,
@@ -120,6 +121,8 @@ async fn supervise(nodes: &mut [Node], dir: &Path) -> Result<(), Error> {
 fn summary(nodes: &[Node]) -> String {
     let urls: Vec<_> = nodes.iter().map(|node| format!("tcp://{}", node.openwire)).collect();
     let mut text = format!("\nReady. Point ActiveMQ clients at\n\n  failover:({})\n\n", urls.join(","));
+    let urls: Vec<_> = nodes.iter().map(|node| format!("grpc://{}", node.grpc)).collect();
+    text += &format!("and native clients at\n\n  failover:({})\n\n", urls.join(","));
     for Node { name, log, http, process, .. } in nodes {
         let pid = process.as_ref().and_then(Child::id).unwrap_or_default();
         text += &format!("  node {name}  pid {pid}  http://{http}/api/v1/status  log {}\n", log.display());
@@ -130,10 +133,10 @@ fn summary(nodes: &[Node]) -> String {
 impl Node {
     fn read(dir: &Path, name: &'static str) -> Result<Self, Error> {
         let config = config_file(dir, name);
-        let Listen { openwire: Some(openwire), http: Some(http) } = Config::load(&config)?.listen else {
+        let Listen { openwire: Some(openwire), grpc: Some(grpc), http: Some(http) } = Config::load(&config)?.listen else {
             return Err(Error::Foreign(config));
         };
-        Ok(Self { name, log: config.with_extension("log"), config, openwire, http, process: None })
+        Ok(Self { name, log: config.with_extension("log"), config, openwire, grpc, http, process: None })
     }
 
     fn start(&mut self, program: &Path) -> Result<(), Error> {
@@ -196,7 +199,7 @@ fn write_configs(dir: &Path, size: usize) -> Result<(), Error> {
     let mut taken = Vec::new();
     let mut nodes = Vec::new();
     for (name, offset) in NAMES.iter().take(size).zip(0..) {
-        let mut ports = USUAL_PORTS.map(|port| port + offset);
+        let mut ports = USUAL_PORTS.map(|(port, step)| port + step * offset);
         for port in &mut ports {
             let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
             let listener = bind(*port).or_else(|_| bind(0))?;
@@ -211,10 +214,10 @@ fn write_configs(dir: &Path, size: usize) -> Result<(), Error> {
 
     fs::create_dir_all(dir).map_err(|error| Error::Directory(dir.into(), error))?;
     // The first node's file comes last, as it marks the directory as complete.
-    for (name, [openwire, http, _]) in nodes.iter().rev() {
+    for (name, [openwire, grpc, http, _]) in nodes.iter().rev() {
         let text = format!(
             "name = \"dev\"\ndata_dir = \"{name}\"\n\n\
-             [listen]\nopenwire = {openwire}\nhttp = {http}\n\n\
+             [listen]\nopenwire = {openwire}\ngrpc = {grpc}\nhttp = {http}\n\n\
              [ha]\nmode = \"raft\"\nnode = \"{name}\"\npeers = {{ {peers} }}\n"
         );
         let file = config_file(dir, name);

@@ -47,7 +47,7 @@ pub enum Error {
 pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
     let connections = fit_to_open_files(config.connections);
     let listen = &config.listen;
-    let openwire = OptionFuture::from(listen.openwire.as_ref().map(Clients::bind)).await.transpose()?;
+    let client_ports = Clients::bind(listen).await?;
     let http = listen.http.as_ref().map(|address| listener::bind("listen.http", address));
     let http = OptionFuture::from(http).await.transpose()?;
     let ports = Ports::bind(&config).await?;
@@ -57,12 +57,17 @@ pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
     let (events, receiver) = ferrymq_log::channel();
     let (broker, core) = Broker::new(config.broker.clone(), scratch, receiver);
     let mut core = tokio::spawn(core);
-    let clients = Arc::new(Clients::new(broker.clone(), config.openwire.clone(), connections, stop.clone()));
+    let network = ferrymq_network::Network::new(broker.clone(), config.network.clone());
+    tokio::spawn(network.clone().run());
+    let services = tonic::service::Routes::new(network.service());
+    let clients = Clients::new(broker.clone(), config.openwire.clone(), services, connections, stop.clone());
+    let clients = Arc::new(clients.await);
     let view = Arc::new(http::View {
         config: config.clone(),
         started: Instant::now(),
         broker: broker.clone(),
         clients: clients.clone(),
+        network,
         standing: OnceLock::new(),
     });
     let api = http::Server::new(view.clone());
@@ -81,15 +86,10 @@ pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
         tokio::spawn(clients.clone().take_relayed(api.take_relayed(offers)));
     }
     let relay = log.client_relay(&config);
-    let listening = async {
-        match listen.openwire.as_ref().zip(openwire) {
-            Some((address, bound)) => clients.listen(address, bound, relay).await,
-            None => pending().await,
-        }
-    };
+    let listening = clients.listen(client_ports, relay);
     info!("started");
 
-    // Leaving this closes the client port, so whoever reconnects from now on goes straight to another node.
+    // Leaving this closes the client ports, so whoever reconnects from now on goes straight to another node.
     tokio::select! {
         error = log.failed() => return Err(error.into()),
         error = failure(&mut core) => {
@@ -121,7 +121,7 @@ async fn failure(core: &mut JoinHandle<Result<(), BrokerError>>) -> Error {
 fn announce(config: &Config) {
     let Config { node, listen, broker, store, .. } = config;
     info!(broker = broker.broker_name, node, data_dir = ?store.dir, "starting FerryMQ {}", env!("CARGO_PKG_VERSION"));
-    let listeners = [("OpenWire", &listen.openwire), ("HTTP", &listen.http)];
+    let listeners = [("OpenWire", &listen.openwire), ("gRPC", &listen.grpc), ("HTTP", &listen.http)];
     let listeners = listeners.into_iter().filter_map(|(purpose, address)| Some((purpose, address.as_ref()?)));
     for (purpose, address) in listeners.chain(Ports::wanted(config)) {
         if address.is_loopback() {

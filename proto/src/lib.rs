@@ -6,6 +6,7 @@ pub mod message {
 }
 
 /// The records that change durable state, and the checkpoint of that state.
+#[allow(clippy::module_inception, reason = "generated from the message `Record`")]
 pub mod record {
     include!(concat!(env!("OUT_DIR"), "/ferrymq.record.rs"));
 }
@@ -34,6 +35,10 @@ pub mod bridge {
 
 /// The native API.
 #[cfg(feature = "grpc")]
+#[allow(clippy::large_enum_variant, reason = "the large variants carry messages, and are the common ones")]
 pub mod client {
     include!(concat!(env!("OUT_DIR"), "/ferrymq.client.rs"));
+
+    /// An encoded `FileDescriptorSet` of `client.proto`, for reflection.
+    pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/client.bin"));
 }

@@ -3,8 +3,8 @@
 //! A body is kept as it came. What the model has no field for travels in [`Extras::OpenWire`], in an encoding that
 //! depends on nothing a connection negotiated, so any OpenWire client gets back what any other sent.
 
-use bytes::{BufMut, Bytes};
-use ferrymq_core::message::{self as model, BodyEncoding, BodyKind, Extras, Head, Notice, Subject};
+use bytes::Bytes;
+use ferrymq_core::message::{self as model, BodyEncoding, BodyKind, Extras, Head, Notice, Subject, java};
 use ferrymq_core::{Destination, Sequence, Timestamp};
 
 use crate::codec::{
@@ -81,7 +81,7 @@ pub(crate) fn to_wire(message: model::Message, sequence: Sequence) -> Box<Messag
         None => Remainder::default(),
     };
     let content = match (head.body_kind, head.body_encoding) {
-        (BodyKind::Text, BodyEncoding::Plain) => Some(java_text(&body)),
+        (BodyKind::Text, BodyEncoding::Plain) => Some(java::encode_text(&String::from_utf8_lossy(&body))),
         _ => (remainder.empty_content || !body.is_empty()).then_some(body),
     };
     let id = wire_id(head.id, sequence);
@@ -119,15 +119,6 @@ pub(crate) fn to_wire(message: model::Message, sequence: Sequence) -> Box<Messag
         blob: remainder.blob,
         ..Message::default()
     })
-}
-
-fn java_text(utf8: &[u8]) -> Bytes {
-    let text = String::from_utf8_lossy(utf8);
-    let bytes = simd_cesu8::mutf8::encode(&text);
-    let mut content = Vec::with_capacity(4 + bytes.len());
-    content.put_u32(bytes.len() as u32);
-    content.put_slice(&bytes);
-    content.into()
 }
 
 /// Clients tell messages apart by producer and sequence, so an id of another protocol is given a pair that is its

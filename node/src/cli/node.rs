@@ -62,9 +62,9 @@ impl Command {
     }
 }
 
-fn start_logging() -> Result<(), Failure> {
+pub(super) fn start_logging() -> Result<(), Failure> {
     let wanted = std::env::var("FERRYMQ_LOG").unwrap_or_default();
-    let filter = EnvFilter::builder().parse(format!("info,openraft=off,{wanted}")).map_err(|error| {
+    let filter = EnvFilter::builder().parse(format!("info,openraft=off,tokio_postgres=info,{wanted}")).map_err(|error| {
         Failure::mistake(format!(
             "FERRYMQ_LOG: {error}; write a level such as \"debug\", or pairs such as \"ferrymq_cluster=debug\""
         ))

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use super::reader::{Result, Table, Value};
 
-const UNSUPPORTED: [&str; 4] = ["amqp", "stomp", "mqtt", "grpc"];
+const UNSUPPORTED: [&str; 3] = ["amqp", "stomp", "mqtt"];
 
 /// A host, which is resolved only when it is used, and a port.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,12 +68,18 @@ fn parse_port(text: &str) -> Option<u16> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listen {
     pub openwire: Option<Address>,
+    pub grpc: Option<Address>,
     pub http: Option<Address>,
 }
 
 impl Listen {
     pub(super) fn addresses(&self) -> impl Iterator<Item = &Address> {
-        self.openwire.iter().chain(&self.http)
+        self.named().map(|(_, address)| address)
+    }
+
+    fn named(&self) -> impl Iterator<Item = (&'static str, &Address)> {
+        let all = [("openwire", &self.openwire), ("grpc", &self.grpc), ("http", &self.http)];
+        all.into_iter().filter_map(|(key, address)| Some((key, address.as_ref()?)))
     }
 }
 
@@ -106,14 +112,14 @@ pub(super) fn read(mut table: Table, allow_anonymous: bool) -> Result<Listen> {
             _ => Ok(address),
         }
     };
-    let listen = Listen { openwire: listener("openwire", 61616)?, http: listener("http", 8161)? };
+    let listen = Listen { openwire: listener("openwire", 61616)?, grpc: listener("grpc", 61620)?, http: listener("http", 8161)? };
     table.refuse_unknown()?;
-    match &listen {
-        Listen { openwire: Some(openwire), http: Some(http) } if openwire.clashes_with(http) => {
-            Err(table.problem(format!("openwire and http both use {http}; give each a port of its own")))
+    for (count, (key, address)) in listen.named().enumerate() {
+        if let Some((other, _)) = listen.named().take(count).find(|(_, other)| other.clashes_with(address)) {
+            return Err(table.problem(format!("{other} and {key} both use {address}; give each a port of its own")));
         }
-        _ => Ok(listen),
     }
+    Ok(listen)
 }
 
 fn address(value: &Value, host: &str) -> Result<Option<Address>> {

@@ -48,6 +48,7 @@ pub struct Config {
     pub store: StoreConfig,
     pub scratch: ScratchLimits,
     pub openwire: ferrymq_openwire::Settings,
+    pub network: ferrymq_network::Settings,
 }
 
 impl Default for Config {
@@ -94,7 +95,7 @@ impl Config {
         broker.policies = root.each("policy", messaging::policy)?;
         broker.virtual_topics.extend(root.each("virtual_topic", messaging::virtual_topic)?);
         broker.composites = root.each("composite", messaging::composite)?;
-        bridge::read(&mut root)?;
+        let bridges = bridge::read(&mut root)?;
         let mut http_hosts = root.read("http_hosts", host_names)?.unwrap_or_default();
         root.refuse_unknown()?;
 
@@ -106,6 +107,11 @@ impl Config {
         http_hosts.extend(listen.http.iter().chain(peers).map(|address| address.host().to_owned()));
         let mut openwire = ferrymq_openwire::Settings { broker_name: name.clone(), ..Default::default() };
         openwire.keep_alive = ha.keep_alive.unwrap_or(openwire.keep_alive);
+        let network = ferrymq_network::Settings {
+            broker_name: name.clone(),
+            message_bytes_max: broker.limits.message_bytes,
+            bridges,
+        };
         let mut config = Self {
             node,
             listen,
@@ -116,12 +122,17 @@ impl Config {
             store: StoreConfig::new(data_dir, name, mode),
             scratch: ScratchLimits { memory_bytes: 256 * MIB, disk_bytes: 10 * GIB },
             openwire,
+            network,
         };
         config.read_limits(limits)?;
         Ok(config)
     }
 
     fn read_limits(&mut self, mut table: Table) -> reader::Result<()> {
+        if self.ha.mode_name() == "postgres" {
+            let reason = "has no effect, since the node cannot see the database's disk; use disk_bytes";
+            table.refuse(&["min_free_bytes"], reason)?;
+        }
         let limits = &mut self.broker.limits;
         table.update("connections", &mut self.connections, Value::count)?;
         for (key, count) in [
@@ -151,6 +162,7 @@ impl Config {
             table.update(key, duration, |value| value.duration(least..=Duration::from_secs(24 * 3600)))?;
         }
         self.openwire.message_bytes_max = limits.message_bytes as usize;
+        self.network.message_bytes_max = limits.message_bytes;
         table.refuse_unknown()
     }
 }

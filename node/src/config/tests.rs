@@ -15,13 +15,13 @@ fn parse(text: &str) -> Result<Config, Error> {
 }
 
 #[track_caller]
-fn valid(text: &str) -> Config {
+pub(super) fn valid(text: &str) -> Config {
     parse(text).unwrap_or_else(|error| panic!("{error}"))
 }
 
 /// The message must be about the last line, begin with the key and hold the remedy.
 #[track_caller]
-fn assert_refused(text: &str, key: &str, remedy: &str) {
+pub(super) fn assert_refused(text: &str, key: &str, remedy: &str) {
     let message = parse(text).map(drop).expect_err(text).to_string();
     let start = format!("/etc/mq/node.toml, line {}: {key}: ", text.lines().count());
     assert!(message.starts_with(&start) && message.contains(remedy), "{text}\ngave {message}");
@@ -34,7 +34,7 @@ fn addresses(config: &Config) -> Vec<String> {
 #[test]
 fn with_no_file_a_node_is_standalone_on_loopback() {
     let config = Config::default();
-    assert_eq!(addresses(&config), ["127.0.0.1:61616", "127.0.0.1:8161"]);
+    assert_eq!(addresses(&config), ["127.0.0.1:61616", "127.0.0.1:61620", "127.0.0.1:8161"]);
     assert_eq!(config.store.dir, Path::new("data"));
     assert!(config.ha.raft.is_none());
     assert_eq!(config.openwire.keep_alive, Duration::from_secs(30));
@@ -97,8 +97,8 @@ fn a_character_that_cannot_be_seen_is_shown() {
 #[test]
 fn listeners_take_a_port_an_address_or_false() {
     let config = valid("[listen]\naddress = '::1'\nopenwire = 1\nhttp = 'LOCALHOST:2'\namqp = false");
-    assert_eq!(addresses(&config), ["[::1]:1", "localhost:2"]);
-    assert_eq!(addresses(&valid("[listen]\nopenwire = false\nhttp = '[::1]:2'")), ["[::1]:2"]);
+    assert_eq!(addresses(&config), ["[::1]:1", "[::1]:61620", "localhost:2"]);
+    assert_eq!(addresses(&valid("[listen]\nopenwire = false\ngrpc = false\nhttp = '[::1]:2'")), ["[::1]:2"]);
     for bad in
         ["0", "65536", "true", "'tcp://127.0.0.1:1'", "'::1:5'", "'127.0.0.1'", "'127.0.0.256:1'", "[1]"]
     {
@@ -106,6 +106,7 @@ fn listeners_take_a_port_an_address_or_false() {
     }
     assert_refused("[listen]\naddress = '127.0.0.1:1'", "listen.address", "without a port");
     assert_refused("listen = { http = 61616 }", "listen", "a port of its own");
+    assert_refused("listen = { http = 61620 }", "listen", "grpc and http both use");
 }
 
 #[test]
@@ -117,19 +118,37 @@ fn listening_off_loopback_must_be_allowed() {
 }
 
 #[test]
+fn a_shared_store_takes_only_the_keys_that_have_an_effect() {
+    let file = "[ha]\nnode = 'a'\nmode = 'shared-file'";
+    let postgres = "[ha]\nnode = 'a'\nmode = 'postgres'\nurl = 'postgres://mq:secret@db/mq'";
+    let shared = valid(&format!("{file}\nstandby = 'refuse'\nlease = '10s'")).ha.shared.unwrap();
+    assert_eq!(shared.lease, Duration::from_secs(10));
+    assert_eq!(valid(postgres).ha.mode_name(), "postgres");
+    assert!(!format!("{:?}", valid(postgres)).contains("secret"));
+    for (text, key, reason) in [
+        (format!("{file}\nstandby = 'relay'"), "ha.standby", "cannot relay"),
+        (format!("{file}\nelection_timeout = '1s'"), "ha.election_timeout", "only in mode"),
+        (format!("{file}\nurl = 'x'"), "ha.url", "has no effect"),
+        ("[ha]\nlease = '3s'".into(), "ha.lease", "only in the modes"),
+        ("[ha]\nmode = 'shared-file'".into(), "ha", "needs a name"),
+        ("[ha]\nnode = 'a'\nmode = 'postgres'".into(), "ha", "needs url"),
+        (postgres.replace("secret", "secret@1"), "ha.url", "percent-encoded"),
+        (format!("{postgres}\n[limits]\nmin_free_bytes = '1GiB'"), "limits.min_free_bytes", "has no effect"),
+    ] {
+        assert_refused(&text, key, reason);
+        assert!(!parse(&text).unwrap_err().to_string().contains("secret"));
+    }
+}
+
+#[test]
 fn what_this_version_lacks_is_refused_as_such() {
     for (text, key) in [
         ("[listen]\namqp = 5672", "listen.amqp"),
         ("[listen]\nstomp = 61613", "listen.stomp"),
         ("[listen]\nmqtt = true", "listen.mqtt"),
-        ("[listen]\ngrpc = 'localhost:1'", "listen.grpc"),
-        ("[ha]\nmode = 'postgres'", "ha.mode"),
-        ("[ha]\nmode = 'shared-file'", "ha.mode"),
-        ("[ha]\nurl = 'x'", "ha.url"),
         ("[tls]", "tls"),
         ("[[user]]", "user"),
         ("[[permission]]", "permission"),
-        ("[[bridge]]", "bridge"),
     ] {
         assert_refused(text, key, "this version does not support");
     }
@@ -138,7 +157,7 @@ fn what_this_version_lacks_is_refused_as_such() {
 #[test]
 fn an_unknown_key_is_refused_in_every_table() {
     assert_refused("[listne]", "listne", "did you mean listen?");
-    assert_refused("[listen]\nport = 1", "listen.port", "openwire, http");
+    assert_refused("[listen]\nport = 1", "listen.port", "openwire, grpc, http");
     assert_refused("[ha]\nMode = 'raft'", "ha.Mode", "did you mean mode?");
     assert_refused(&format!("{RAFT}stanby = 'relay'"), "ha.stanby", "did you mean standby?");
     assert_refused("[limits]\ndisk-bytes = '1GiB'", "limits.disk-bytes", "did you mean disk_bytes?");

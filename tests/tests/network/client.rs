@@ -26,15 +26,16 @@ pub struct Connection {
 impl Connection {
     #[track_caller]
     pub fn to(broker: &Cluster) -> Self {
-        Self::open(broker.master()).expect("a login")
+        Self::open(broker.master(), None).expect("a login")
     }
 
-    pub fn open(node: &Node) -> Result<Self, ClientError> {
+    pub fn open(node: &Node, client_id: Option<&str>) -> Result<Self, ClientError> {
+        let login = Login { client_id: client_id.map(str::to_owned), ..Login::default() };
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let client = runtime.block_on(async {
             let stream = TcpStream::connect(node.openwire).await?;
             stream.set_nodelay(true)?;
-            Client::connect(stream, Login::default()).await
+            Client::connect(stream, login).await
         })?;
         Ok(Self { client, runtime })
     }

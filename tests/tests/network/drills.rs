@@ -47,7 +47,7 @@ fn reconnecting(
     mut work: impl FnMut(Connection) -> Result<(), ClientError>,
 ) {
     for node in broker.nodes().iter().cycle() {
-        if stop.load(SeqCst) || Connection::open(node).and_then(&mut work).is_ok() {
+        if stop.load(SeqCst) || Connection::open(node, None).and_then(&mut work).is_ok() {
             return;
         }
         thread::sleep(IDLE);

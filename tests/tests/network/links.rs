@@ -1,5 +1,7 @@
 //! Making links, refusing them, and noticing that they have ended.
 
+use ferrymq_core::Destination;
+use ferrymq_core::command::Subscription;
 use ferrymq_tests::{Cluster, wait_until};
 
 use crate::client::{Connection, KIB};
@@ -90,4 +92,26 @@ fn a_standby_leads_a_bridge_to_whichever_node_is_master() {
     at_a.send("q", 10..20, KIB);
     await_depth(&a, "q", 0);
     assert_eq!(depth(&b, "q"), 20);
+}
+
+#[test]
+fn a_durable_subscription_collects_while_the_link_is_down_and_through_a_restart() {
+    let [a, b] = pair("", "");
+    let subscribe = || {
+        let connection = Connection::open(b.master(), Some("app")).unwrap();
+        let (destination, durable) = (Destination::topic("t"), Some("s".to_owned()));
+        let subscription = Subscription { destination, durable, prefetch: 10, ..Default::default() };
+        (connection.wait(connection.client.consume(subscription)).unwrap(), connection)
+    };
+    let first = subscribe();
+    await_link(&a, "the subscriber's interest", |link| link["interest"][0] == "subscription://app/s");
+    b.kill_all();
+    drop(first);
+    Connection::to(&a).send("topic://t", 0..5, KIB);
+    a.kill_all();
+    start([&a]);
+    Connection::to(&a).send("topic://t", 5..10, KIB);
+    start([&b]);
+    let (mut subscriber, connection) = subscribe();
+    connection.expect(&mut subscriber, 0..10, KIB);
 }

@@ -1,6 +1,6 @@
 //! `ferrymq bridge`: list, pause, resume and resolve.
 
-use ferrymq_tests::{Cluster, wait_until};
+use ferrymq_tests::{Cluster, Process, ferrymq, wait_until};
 use serde_json::{Value, json};
 
 use crate::client::{Connection, KIB};
@@ -106,4 +106,23 @@ fn resolving_drops_or_frees_what_is_in_doubt_with_a_dead_peer() {
         let at_a = Connection::to(&a);
         at_a.expect(&mut at_a.consume("q", 10), 0..left, KIB);
     }
+}
+
+#[test]
+fn a_restored_broker_forwards_nothing_until_its_bridge_is_resumed() {
+    let [a, b] = pair("", "");
+    let (node, file) = (a.master(), a.dir().join("backup"));
+    Connection::to(&a).send("q", 0..5, KIB);
+    assert_eq!(node.command(&["backup", file.to_str().unwrap()]).0, Some(0));
+    node.kill();
+    node.wipe();
+    let (code, _) = Process::run(ferrymq().arg("restore").arg(&file).arg("--data-dir").arg(&node.data_dir));
+    assert_eq!(code, Some(0));
+    start([&a]);
+
+    let at_b = Connection::to(&b);
+    let mut consumer = at_b.consume("q", 10);
+    assert_eq!((links(&a)[0]["state"].as_str(), depth(&a, "q")), (Some("paused"), 5));
+    order(node, "resume link");
+    at_b.expect(&mut consumer, 0..5, KIB);
 }

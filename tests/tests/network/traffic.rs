@@ -1,4 +1,4 @@
-//! Sizes, limits and volume on a link.
+//! Sizes, limits and volume on links.
 
 use ferrymq_tests::wait_until;
 
@@ -82,4 +82,31 @@ fn a_topic_message_goes_round_a_ring_once() {
     }
     // Three hops in each direction, at the most.
     assert!(total("forwarded") <= 6 * (MESSAGES + 1), "{} transfers", total("forwarded"));
+}
+
+#[test]
+fn a_static_topic_crosses_for_virtual_queues_that_are_not_bridged() {
+    let keys = "static_include = ['topic://VirtualTopic.t']\nexclude = ['queue://Consumer.>']";
+    let [a, b] = pair(keys, "");
+    let at_b = Connection::to(&b);
+    let mut group = at_b.consume("Consumer.g.VirtualTopic.t", 10);
+    Connection::to(&a).send("topic://VirtualTopic.t", 0..5, KIB);
+    at_b.expect(&mut group, 0..5, KIB);
+}
+
+#[test]
+fn a_message_ttl_below_the_consumer_ttl_keeps_messages_from_consumers_that_are_known() {
+    let line = ["a", "b", "c"].map(broker);
+    let [a, b, c] = &line;
+    for (from, to) in [(a, b), (b, c)] {
+        bridge(from, &uri(to), "consumer_ttl = 2\nmessage_ttl = 1");
+    }
+    start(&line);
+    let [at_a, at_b, at_c] = line.each_ref().map(Connection::to);
+    let _far = at_c.consume("q", 10);
+    await_link(a, "the far consumer's interest", |link| link["interest"][0] == "queue://q");
+    at_a.send("q", 0..5, KIB);
+    at_a.send("later", 0..1, KIB);
+    at_b.expect(&mut at_b.consume("later", 1), 0..1, KIB);
+    assert_eq!((depth(a, "q"), count(b, "received")), (5, 1));
 }

@@ -3,6 +3,8 @@
 
 mod amendment;
 mod convert;
+pub mod java;
+mod natural;
 mod notice;
 mod stored;
 
@@ -11,6 +13,7 @@ use std::fmt;
 use bytes::Bytes;
 
 pub(crate) use amendment::Amendment;
+pub use natural::{Content, ContentError};
 pub use notice::{ConnectionNotice, ConsumerNotice, Notice, ProducerNotice, Subject};
 pub(crate) use stored::PIECE_BYTES;
 pub use stored::{Envelope, FormatError, Home, Locator};

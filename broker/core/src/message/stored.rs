@@ -97,7 +97,8 @@ impl Locator {
     pub fn open(&self, mut bodies: Vec<Bytes>) -> Result<Message, FormatError> {
         let amendments =
             bodies.split_off(bodies.len().saturating_sub(self.amendments.iter().flatten().count()));
-        let mut message = Message::decode(if bodies.len() == 1 { bodies.swap_remove(0) } else { bodies.concat().into() })?;
+        let mut message =
+            Message::decode(if bodies.len() == 1 { bodies.swap_remove(0) } else { bodies.concat().into() })?;
         for bytes in amendments {
             Amendment::try_from(pb::Amendment::decode(bytes)?)?.apply(&mut message.head);
         }

@@ -12,7 +12,7 @@ use std::task::{Context, Poll};
 use std::time::{Duration, SystemTime};
 
 use ferrymq_core::command::Subscription;
-use ferrymq_core::message::{BodyEncoding, BodyKind, Message};
+use ferrymq_core::message::{self as model, Content, Message};
 use ferrymq_core::{Sequence, Timestamp};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::oneshot;
@@ -21,7 +21,7 @@ pub use self::consumer::{Consumer, Received};
 use self::driver::Driver;
 use crate::codec::{
     Command, ConnectionId, ConnectionInfo, ConsumerId, ConsumerInfo, Exception, Key, LocalTransactionId,
-    MessageId, Offer, ProducerId, ProducerInfo, RemoveInfo, SessionId, SessionInfo, ShutdownInfo,
+    Offer, ProducerId, ProducerInfo, RemoveInfo, SessionId, SessionInfo, ShutdownInfo,
     TransactionId, TransactionInfo, TransactionOperation,
 };
 use crate::message;
@@ -142,16 +142,25 @@ impl Client {
         mut message: Message,
         transaction: Option<&Transaction>,
     ) -> Result<Confirm, ClientError> {
+        let sequence = self.last_message.fetch_add(1, Ordering::Relaxed) as u64 + 1;
+        message.head.id = model::MessageId { producer: self.producer().to_string(), sequence, text: None };
         message.head.timestamp.get_or_insert_with(now);
+        self.send_with_id(message, transaction).await
+    }
+
+    /// The same, but the message keeps its time and its id, whose producer has the form `NAME:1:1`. Sent again
+    /// over another connection, it is stored once.
+    pub async fn send_with_id(
+        &self,
+        message: Message,
+        transaction: Option<&Transaction>,
+    ) -> Result<Confirm, ClientError> {
         let mut message = message::to_wire(message, Sequence(0));
         let size = message.content.iter().chain(&message.properties).map(|bytes| bytes.len()).sum();
         if size >= self.frame_bytes_max {
             return Err(ClientError::TooLarge { size, limit: self.frame_bytes_max });
         }
-        let producer_sequence = self.last_message.fetch_add(1, Ordering::Relaxed) + 1;
         message.producer = Some(self.producer());
-        message.id =
-            Some(MessageId { producer: Some(self.producer()), producer_sequence, ..Default::default() });
         message.transaction = transaction.map(|transaction| transaction.0.clone());
         self.driver.ask(message.into()).await.map(Confirm)
     }
@@ -230,13 +239,10 @@ impl Drop for Client {
     }
 }
 
-/// The text of a text message, unless it is null or compressed.
+/// The text of a text message, unless it is null or unreadable. [`Message::content`] reads every kind of body.
 pub fn text(message: &Message) -> Option<String> {
-    match (message.head.body_kind, message.head.body_encoding) {
-        (BodyKind::Text, BodyEncoding::Plain) => Some(String::from_utf8_lossy(&message.body).into_owned()),
-        (BodyKind::Text, BodyEncoding::Java) => {
-            Some(simd_cesu8::mutf8::decode_lossy(message.body.get(4..)?).into_owned())
-        }
+    match message.content(FRAME_BYTES_MAX) {
+        Ok(Content::Text(text)) => Some(text),
         _ => None,
     }
 }

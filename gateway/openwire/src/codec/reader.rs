@@ -3,14 +3,13 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
+use ferrymq_core::message::java::VALUES_MAX;
 
 use super::CodecError;
 use super::cache::{Cacheable, ReadCache};
 use super::field::{Nullable, Object, may_be_premarshalled};
 
 const DEPTH_MAX: usize = 12;
-/// Decoded values are far larger than their shortest encoding, so the size of a frame does not bound them enough.
-pub(super) const VALUES_MAX: usize = 65_536;
 
 pub(crate) struct Reader<'a> {
     frame: &'a Bytes,
@@ -93,7 +92,7 @@ impl<'a> Reader<'a> {
         self.take(length).map(simd_cesu8::mutf8::decode_lossy)
     }
 
-    pub(super) fn short_text(&mut self) -> Result<Cow<'a, str>, CodecError> {
+    fn short_text(&mut self) -> Result<Cow<'a, str>, CodecError> {
         let length = self.short_length()?;
         self.text(length)
     }
@@ -117,7 +116,7 @@ impl<'a> Reader<'a> {
         if self.flag()? { read(self).map(Some) } else { Ok(None) }
     }
 
-    pub(super) fn count_value(&mut self) -> Result<(), CodecError> {
+    fn count_value(&mut self) -> Result<(), CodecError> {
         self.values += 1;
         if self.values > VALUES_MAX { Err(CodecError::TooMany(VALUES_MAX)) } else { Ok(()) }
     }

@@ -1,9 +1,9 @@
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use ferrymq_core::Destination;
+use ferrymq_core::message::java::VALUES_MAX;
 use ferrymq_core::message::{Properties, VALUE_DEPTH_MAX, Value};
 
 use super::cache::READ_BYTES_MAX;
-use super::reader::VALUES_MAX;
 use super::sample::Source;
 use super::*;
 

@@ -3,9 +3,8 @@
 //! Flags come before fields on the wire, so both are gathered apart and joined at the end. Byte fields are only
 //! referred to until then, so that a body is copied once at most.
 
-use std::borrow::Cow;
-
 use bytes::Bytes;
+use ferrymq_core::message::java::short_text;
 
 use super::Output;
 use super::cache::{Cacheable, NO_SLOT, WriteCache};
@@ -146,18 +145,4 @@ impl Writer {
             cache.put(slot, object.cloned().map(Cacheable::into_key));
         }
     }
-}
-
-/// `text` in modified UTF-8, cut at a character to fit a 16-bit length.
-pub(super) fn short_text(text: &str) -> Cow<'_, [u8]> {
-    let bytes = simd_cesu8::mutf8::encode(text);
-    if u16::try_from(bytes.len()).is_ok() {
-        return bytes;
-    }
-    let mut length = 0;
-    let end = text.find(|character: char| {
-        length += simd_cesu8::mutf8::encode(character.encode_utf8(&mut [0; 4])).len();
-        length > u16::MAX.into()
-    });
-    simd_cesu8::mutf8::encode(&text[..end.unwrap_or(text.len())])
 }

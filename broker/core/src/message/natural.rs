@@ -1,0 +1,150 @@
+//! Bodies in plain forms, for the protocols that did not write them.
+//!
+//! A body is stored as it arrived; this is the one mapping between that and what it means. Serialized objects are
+//! never opened. Inflating takes time, so gateways do this and not the core's thread.
+
+use std::io::{self, Read};
+
+use bytes::Bytes;
+use flate2::bufread::ZlibDecoder;
+
+use super::java::{self, JavaError};
+use super::{BodyEncoding, BodyKind, Head, Message, Properties, Value};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Content {
+    /// Also a text message whose text is null.
+    #[default]
+    Empty,
+    Text(String),
+    Bytes(Bytes),
+    Map(Properties),
+    Stream(Vec<Value>),
+    /// In Java's serialization.
+    Object(Bytes),
+}
+
+/// Why a body has no plain form.
+#[derive(Debug, thiserror::Error)]
+pub enum ContentError {
+    #[error("the body cannot be read: {0}")]
+    Malformed(#[from] JavaError),
+    #[error("the body cannot be inflated: {0}")]
+    Inflate(#[from] io::Error),
+    #[error("the body inflates to more than {0} bytes, the broker's limit on a message")]
+    TooLarge(usize),
+    #[error("the body is a blob, which is kept outside the broker")]
+    Blob,
+}
+
+impl Message {
+    /// Stores `content` so that every protocol can deliver it.
+    pub fn with_content(head: Head, content: Content) -> Self {
+        use BodyEncoding::{Java, Plain};
+        let (body_kind, body_encoding, body) = match content {
+            Content::Empty => (BodyKind::Empty, Plain, Bytes::new()),
+            Content::Text(text) => (BodyKind::Text, Plain, text.into()),
+            Content::Bytes(bytes) => (BodyKind::Bytes, Plain, bytes),
+            Content::Map(entries) => (BodyKind::Map, Java, java::encode_map(&entries)),
+            Content::Stream(values) => (BodyKind::Stream, Java, java::encode_stream(&values)),
+            Content::Object(bytes) => (BodyKind::Object, Java, bytes),
+        };
+        Self { head: Head { body_kind, body_encoding, ..head }, body }
+    }
+
+    /// What the body means. A compressed one is inflated no further than `bytes_max`.
+    pub fn content(&self, bytes_max: usize) -> Result<Content, ContentError> {
+        let Head { body_kind, body_encoding, .. } = self.head;
+        let body = match (body_encoding, body_kind) {
+            _ if self.body.is_empty() => Bytes::new(),
+            // Only a bytes message states its length first.
+            (BodyEncoding::JavaDeflated, BodyKind::Bytes) => {
+                inflate(self.body.get(4..).ok_or(JavaError::Truncated)?, bytes_max)?
+            }
+            (BodyEncoding::JavaDeflated, _) => inflate(&self.body, bytes_max)?,
+            _ => self.body.clone(),
+        };
+        Ok(match body_kind {
+            BodyKind::Empty => Content::Empty,
+            BodyKind::Text if body_encoding == BodyEncoding::Plain => {
+                Content::Text(String::from_utf8_lossy(&body).into_owned())
+            }
+            BodyKind::Text => java::decode_text(&body)?.map_or(Content::Empty, Content::Text),
+            BodyKind::Bytes => Content::Bytes(body),
+            BodyKind::Map => Content::Map(java::decode_map(&body)?),
+            BodyKind::Stream => Content::Stream(java::decode_stream(&body)?),
+            BodyKind::Object => Content::Object(body),
+            BodyKind::Blob => return Err(ContentError::Blob),
+        })
+    }
+}
+
+fn inflate(deflated: &[u8], bytes_max: usize) -> Result<Bytes, ContentError> {
+    let mut body = Vec::new();
+    ZlibDecoder::new(deflated).take((bytes_max as u64).saturating_add(1)).read_to_end(&mut body)?;
+    if body.len() > bytes_max { Err(ContentError::TooLarge(bytes_max)) } else { Ok(body.into()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use flate2::Compression;
+    use flate2::bufread::ZlibEncoder;
+
+    use super::*;
+
+    fn stored(body_kind: BodyKind, body_encoding: BodyEncoding, body: &[u8]) -> Message {
+        let head = Head { body_kind, body_encoding, ..Head::default() };
+        Message { head, body: Bytes::copy_from_slice(body) }
+    }
+
+    fn deflate(bytes: &[u8]) -> Vec<u8> {
+        let mut deflated = Vec::new();
+        ZlibEncoder::new(bytes, Compression::fast()).read_to_end(&mut deflated).unwrap();
+        deflated
+    }
+
+    #[test]
+    fn content_comes_back_as_it_was_stored() {
+        let values = vec![Value::Null, Value::Int(-1), "a\0🚢".into(), Value::List(vec![Value::Bool(true)])];
+        for content in [
+            Content::Empty,
+            Content::Text(String::new()),
+            Content::Text("a\0🚢".to_owned()),
+            Content::Bytes("\0".into()),
+            Content::Map(Properties(vec![("all".to_owned(), Value::List(values.clone()))])),
+            Content::Stream(values),
+            Content::Object("not even an object".into()),
+        ] {
+            assert_eq!(Message::with_content(Head::default(), content.clone()).content(0).unwrap(), content);
+        }
+    }
+
+    #[test]
+    fn java_text_becomes_utf8_and_null_text_no_body() {
+        let text = |body| stored(BodyKind::Text, BodyEncoding::Java, body).content(0).unwrap();
+        assert_eq!(text(b"\0\0\0\x09a\xC0\x80\xED\xA0\xBD\xED\xBA\xA2"), Content::Text("a\0🚢".to_owned()));
+        assert_eq!([text(b""), text(b"\xFF\xFF\xFF\xFF")], [Content::Empty, Content::Empty]);
+    }
+
+    #[test]
+    fn a_body_inflates_up_to_the_limit_and_no_further() {
+        let body = [&[0; 4], &deflate(&[7; 1000])[..]].concat();
+        let message = stored(BodyKind::Bytes, BodyEncoding::JavaDeflated, &body);
+        assert_eq!(message.content(1000).unwrap(), Content::Bytes(vec![7; 1000].into()));
+        assert!(matches!(message.content(999), Err(ContentError::TooLarge(999))));
+    }
+
+    #[test]
+    fn a_body_cut_anywhere_is_an_error() {
+        let map = java::encode_map(&Properties(vec![("name".to_owned(), "value".into())]));
+        for (kind, encoding, body) in [
+            (BodyKind::Map, BodyEncoding::Java, map.to_vec()),
+            (BodyKind::Text, BodyEncoding::Java, java::encode_text("text").to_vec()),
+            (BodyKind::Object, BodyEncoding::JavaDeflated, deflate(&map)),
+        ] {
+            for length in 1..body.len() {
+                assert!(stored(kind, encoding, &body[..length]).content(99).is_err(), "{kind:?} of {length}");
+            }
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Between HTTP/2 and a session's requests and responses.
+//!
+//! This stands in for the generated server, which would decode whatever fits the limit on a message. Decoded values
+//! are many times larger than their encoding, so a request is measured first.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll};
+
+use bytes::{Buf, Bytes};
+use ferrymq_broker::Broker;
+use ferrymq_core::Refusal;
+use ferrymq_proto::client as pb;
+use futures_util::future::{BoxFuture, ready};
+use futures_util::{FutureExt, StreamExt};
+use http_body_util::{BodyStream, StreamBody};
+use prost::Message;
+use tonic::body::Body;
+use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
+use tonic::server::{Grpc, NamedService};
+use tonic::{Status, Streaming};
+
+use crate::request::Refused;
+use crate::{Settings, session};
+
+/// Room for `Open` and for what arrives together with it.
+const BYTES_BEFORE_LOGIN: usize = 1 << 20;
+/// All of a request but a flat body.
+const STRUCTURE_BYTES_MAX: usize = 4 << 20;
+
+#[derive(Clone)]
+pub(crate) struct SessionService {
+    pub broker: Broker,
+    pub settings: Arc<Settings>,
+}
+
+impl NamedService for SessionService {
+    const NAME: &'static str = pb::broker_server::SERVICE_NAME;
+}
+
+impl tower::Service<hyper::Request<Body>> for SessionService {
+    type Response = hyper::Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: hyper::Request<Body>) -> Self::Future {
+        let is_session = request.uri().path().ends_with("/Session");
+        let Some(&peer) = request.extensions().get::<SocketAddr>().filter(|_| is_session) else {
+            return ready(Ok(Status::unimplemented("the only method is Session").into_http())).boxed();
+        };
+        let Self { broker, settings } = self.clone();
+        let mut grpc = Grpc::new(Undecoded).max_decoding_message_size(settings.request_bytes_max());
+        let is_open = Arc::new(AtomicBool::new(false));
+        let request = request.map(|body| guarded(body, is_open.clone()));
+        let session = tower::service_fn(move |call: tonic::Request<Streaming<Bytes>>| {
+            let (broker, settings, is_open) = (broker.clone(), settings.clone(), is_open.clone());
+            let responses = session::run(call.into_inner(), peer, broker, settings, is_open);
+            ready(Ok::<_, Status>(tonic::Response::new(responses)))
+        });
+        async move { Ok(grpc.streaming(session, request).await) }.boxed()
+    }
+}
+
+/// Takes little from a caller that has not logged in, and keeps a cancelled call from reading as an orderly end.
+fn guarded(body: Body, is_open: Arc<AtomicBool>) -> Body {
+    let mut bytes = 0_usize;
+    Body::new(StreamBody::new(BodyStream::new(body).map(move |frame| {
+        let frame = frame.map_err(|status| Status::aborted(status.message()))?;
+        bytes = bytes.saturating_add(frame.data_ref().map_or(0, Bytes::len));
+        if bytes > BYTES_BEFORE_LOGIN && !is_open.load(Ordering::Relaxed) {
+            return Err(Status::invalid_argument("the first request must be a small Open"));
+        }
+        Ok(frame)
+    })))
+}
+
+/// Encodes responses and leaves requests as bytes.
+struct Undecoded;
+
+impl Codec for Undecoded {
+    type Encode = pb::Response;
+    type Decode = Bytes;
+    type Encoder = Self;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self {
+        Self
+    }
+
+    fn decoder(&mut self) -> Self {
+        Self
+    }
+}
+
+impl Encoder for Undecoded {
+    type Item = pb::Response;
+    type Error = Status;
+
+    fn encode(&mut self, response: pb::Response, output: &mut EncodeBuf) -> Result<(), Status> {
+        response.encode(output).map_err(|error| Status::internal(error.to_string()))
+    }
+}
+
+impl Decoder for Undecoded {
+    type Item = Bytes;
+    type Error = Status;
+
+    fn decode(&mut self, input: &mut DecodeBuf) -> Result<Option<Bytes>, Status> {
+        Ok(Some(input.copy_to_bytes(input.remaining())))
+    }
+}
+
+/// The fields of a `Request` that it takes to measure and to refuse it. Reading them allocates nothing.
+#[derive(Message)]
+struct Outline {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(message, tag = "3")]
+    publish: Option<PublishOutline>,
+    #[prost(message, tag = "6")]
+    settle: Option<SettleOutline>,
+}
+
+#[derive(Message)]
+struct PublishOutline {
+    #[prost(message, tag = "1")]
+    message: Option<FlatBody>,
+    #[prost(uint64, tag = "5")]
+    transaction: u64,
+}
+
+#[derive(Message)]
+struct SettleOutline {
+    #[prost(uint64, tag = "4")]
+    transaction: u64,
+}
+
+#[derive(Message)]
+struct FlatBody {
+    #[prost(bytes = "bytes", tag = "2")]
+    text: Bytes,
+    #[prost(bytes = "bytes", tag = "3")]
+    bytes: Bytes,
+    #[prost(bytes = "bytes", tag = "6")]
+    java_object: Bytes,
+}
+
+/// Fails if the bytes are not even the outline of a request, so that there is no id to answer.
+pub(crate) fn decode(bytes: Bytes) -> Result<Result<pb::Request, Refused>, Status> {
+    let Outline { id, publish, settle } = Outline::decode(bytes.clone())
+        .map_err(|error| Status::invalid_argument(format!("this is not a ferrymq.client.Request: {error}")))?;
+    let PublishOutline { message, transaction } = publish.unwrap_or_default();
+    let transaction = transaction.max(settle.unwrap_or_default().transaction);
+    let flat = message.map_or(0, |body| body.text.len() + body.bytes.len() + body.java_object.len());
+    let request = match bytes.len() - flat {
+        size if size > STRUCTURE_BYTES_MAX => Err(Refusal::OverLimit(format!(
+            "apart from a text or bytes body the request has {size} bytes; the limit is {STRUCTURE_BYTES_MAX}"
+        ))),
+        _ => pb::Request::decode(bytes).map_err(|error| Refusal::IllegalState(error.to_string())),
+    };
+    Ok(request.map_err(|refusal| Refused { id, transaction, refusal }))
+}

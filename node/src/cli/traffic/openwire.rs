@@ -1,0 +1,214 @@
+//! The commands' connection over OpenWire, and its failover.
+//!
+//! Messages keep their ids from one connection to the next, so a batch that is sent again is stored once.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use bytes::Bytes;
+use ferrymq_client::url::{Address, BrokerUrl};
+use ferrymq_client::{Body, Message, Options, Subscription};
+use ferrymq_core::message::{self as model, Content, Head, MessageId};
+use ferrymq_core::{Destination, DestinationKind, Timestamp, command};
+use ferrymq_openwire::client::{self as wire, Client, ClientError, Consumer, Login};
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+use tracing::warn;
+
+use super::{Received, Wire, unreachable};
+use crate::cli::Failure;
+
+/// For a node to greet and accept a login. A standby holds a connection for up to 3 s while there is no master.
+const PATIENCE: Duration = Duration::from_secs(5);
+const INFLATED_BYTES_MAX: usize = 1 << 30;
+
+pub(super) struct OpenWire {
+    url: BrokerUrl,
+    login: Login,
+    node: Address,
+    client: Client,
+    last_id: MessageId,
+    subscription: Option<command::Subscription>,
+    /// On the current connection.
+    consumer: Option<Consumer>,
+    unacknowledged: Vec<wire::Received>,
+}
+
+fn is_lost(error: &ClientError) -> bool {
+    matches!(error, ClientError::Closed | ClientError::Stream(_))
+}
+
+/// Tries the nodes in rounds, and the one that was `lost` last.
+async fn find(
+    url: &BrokerUrl,
+    login: &Login,
+    lost: Option<(&Address, &ClientError)>,
+) -> Result<(Address, Client), Failure> {
+    let mut cause = lost.map(|(node, error)| format!("tcp://{node}: {error}")).unwrap_or_default();
+    let rounds = async {
+        for round in 0..url.rounds_max(lost.is_none()).unwrap_or(u32::MAX) {
+            if round > 0 {
+                sleep(url.delay(round)).await;
+            }
+            let mut nodes = url.round();
+            nodes.sort_by_key(|node| lost.is_some_and(|(lost, _)| lost == *node));
+            for node in nodes {
+                cause = match timeout(PATIENCE, dial(node, login)).await {
+                    Ok(Err(error)) if is_lost(&error) => format!("tcp://{node}: {error}"),
+                    Ok(result) => return Some(result.map(|client| (node.clone(), client))),
+                    Err(_) => format!("tcp://{node}: no answer for {PATIENCE:?}"),
+                };
+            }
+            if (round + 1).is_power_of_two() && url.failover {
+                warn!("no node answers; the last was {cause}");
+            }
+        }
+        None
+    };
+    let found = timeout(url.timeout.unwrap_or(Duration::MAX), rounds).await.ok().flatten();
+    Ok(found.ok_or_else(|| unreachable(format!("there is no connection to the broker: {cause}")))??)
+}
+
+async fn dial(node: &Address, login: &Login) -> Result<Client, ClientError> {
+    let stream = TcpStream::connect(node.to_string()).await?;
+    stream.set_nodelay(true)?;
+    Client::connect(stream, login.clone()).await
+}
+
+impl OpenWire {
+    /// Connects again if that is the remedy.
+    async fn recover(&mut self, error: ClientError) -> Result<(), Failure> {
+        if !is_lost(&error) {
+            return Err(error.into());
+        }
+        warn!("lost the connection to tcp://{}: {error}", self.node);
+        self.consumer = None;
+        self.unacknowledged.clear();
+        (self.node, self.client) = find(&self.url, &self.login, Some((&self.node, &error))).await?;
+        Ok(())
+    }
+
+    fn translate(&mut self, message: Message) -> model::Message {
+        let time = |time: SystemTime| Timestamp(0) + time.duration_since(UNIX_EPOCH).unwrap_or_default();
+        self.last_id.sequence += 1;
+        let head = Head {
+            id: self.last_id.clone(),
+            destination: Destination::parse(&message.destination, DestinationKind::Queue),
+            persistent: message.persistent,
+            priority: message.priority,
+            timestamp: message.timestamp.map(time),
+            expires: message.expires.map(time),
+            group: message.group,
+            ..Head::default()
+        };
+        let content = match message.body {
+            Body::Text(text) => Content::Text(text),
+            body => Content::Bytes(Bytes::copy_from_slice(body.as_bytes().unwrap_or_default())),
+        };
+        model::Message::with_content(head, content)
+    }
+
+    async fn try_send(&self, messages: &[model::Message], transacted: bool) -> Result<(), ClientError> {
+        let transaction = if transacted { Some(self.client.begin().await?) } else { None };
+        let mut confirms = Vec::with_capacity(messages.len());
+        for message in messages {
+            confirms.push(self.client.send_with_id(message.clone(), transaction.as_ref()).await?);
+        }
+        for confirm in confirms {
+            confirm.await?;
+        }
+        match transaction {
+            Some(transaction) => self.client.commit(transaction).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn consumer(&mut self) -> Result<&mut Consumer, Failure> {
+        loop {
+            let subscription = self.subscription.as_ref().expect("subscribing comes first");
+            let consumer = match self.consumer.take() {
+                Some(consumer) => Ok(consumer),
+                None => self.client.consume(subscription.clone()).await,
+            };
+            match consumer {
+                Ok(consumer) => return Ok(self.consumer.insert(consumer)),
+                Err(error) => self.recover(error).await?,
+            }
+        }
+    }
+}
+
+impl Wire for OpenWire {
+    async fn connect(url: BrokerUrl, options: Options) -> Result<Self, Failure> {
+        let Options { client_id, user, password, .. } = options;
+        let login = Login { user, password, client_id, ..Login::default() };
+        let (node, client) = find(&url, &login, None).await?;
+        let producer = format!("ID:ferrymq-{:032x}:1:1:1", fastrand::u128(..));
+        let last_id = MessageId { producer, ..MessageId::default() };
+        Ok(Self { url, login, node, client, last_id, subscription: None, consumer: None, unacknowledged: Vec::new() })
+    }
+
+    async fn send(&mut self, messages: Vec<Message>, transacted: bool) -> Result<(), Failure> {
+        let messages = Vec::from_iter(messages.into_iter().map(|message| self.translate(message)));
+        while let Err(error) = self.try_send(&messages, transacted).await {
+            self.recover(error).await?;
+        }
+        Ok(())
+    }
+
+    async fn subscribe(&mut self, subscription: Subscription) -> Result<(), Failure> {
+        self.subscription = Some(command::Subscription {
+            destination: Destination::parse(&subscription.destination, DestinationKind::Queue),
+            selector: subscription.selector,
+            durable: subscription.durable,
+            prefetch: subscription.credit,
+            ..Default::default()
+        });
+        self.consumer().await.map(drop)
+    }
+
+    async fn receive(&mut self) -> Result<Received, Failure> {
+        let received = loop {
+            match self.consumer().await?.next().await {
+                Ok(Some(received)) => break received,
+                Ok(None) => {}
+                Err(error) => self.recover(error).await?,
+            }
+        };
+        let (text, bytes) = match received.message.content(INFLATED_BYTES_MAX) {
+            Ok(Content::Text(text)) => (Some(text), None),
+            Ok(Content::Bytes(bytes)) => (None, Some(bytes)),
+            _ => (None, None),
+        };
+        let (id, is_redelivered) = (received.message.head.id.to_string(), received.redeliveries > 0);
+        self.unacknowledged.push(received);
+        Ok(Received { id, text, bytes, is_redelivered })
+    }
+
+    async fn acknowledge(&mut self, transacted: bool) -> Result<u64, Failure> {
+        let (batch, client) = (std::mem::take(&mut self.unacknowledged), &self.client);
+        let Some(consumer) = &self.consumer else { return Ok(0) };
+        let acknowledge = async {
+            let transaction = if transacted { Some(client.begin().await?) } else { None };
+            for received in &batch {
+                consumer.ack(received, transaction.as_ref()).await?;
+            }
+            Ok(transaction)
+        };
+        match acknowledge.await {
+            Ok(None) => {}
+            Ok(Some(transaction)) => client.commit(transaction).await.map_err(|error| match is_lost(&error) {
+                true => Failure::new(format!("the outcome of the last commit is unknown: {error}")),
+                false => error.into(),
+            })?,
+            Err(error) => return self.recover(error).await.map(|()| 0),
+        }
+        Ok(batch.len() as u64)
+    }
+
+    async fn close(self) -> Result<(), Failure> {
+        if let Some(consumer) = self.consumer {
+            consumer.close().await?;
+        }
+        Ok(self.client.close().await?)
+    }
+}
