@@ -113,7 +113,7 @@ async fn a_standalone_master_is_deposed_when_its_disk_fails() {
     let mut broker = Standalone::serving(log, toy).await;
     faults.fail_after(0);
     assert!(!broker.commit(0..1, []).await);
-    assert_eq!(broker.kept(), []);
+    assert_eq!(broker.kept(), [0u64; 0]);
     assert!(matches!(broker.log.shutdown().await, Err(Error::Io { .. })));
 }
 
