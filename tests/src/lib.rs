@@ -8,6 +8,7 @@ pub mod java;
 pub mod load;
 mod node;
 mod process;
+mod python;
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -17,6 +18,7 @@ use std::{env, thread};
 pub use cluster::{Builder, Cluster, failover_url};
 pub use node::{Node, Port, http_get};
 pub use process::Process;
+pub use python::python;
 pub use rustix::process::Signal;
 
 /// How long anything may take before a test fails. No test passes by waiting this long.
