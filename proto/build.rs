@@ -6,7 +6,8 @@ use std::{env, fs, io};
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=ferrymq");
-    let mut files = fs::read_dir("ferrymq")?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    let mut files =
+        fs::read_dir("ferrymq")?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     files.sort();
     tonic_prost_build::configure()
         .bytes(".")

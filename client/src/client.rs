@@ -88,7 +88,8 @@ impl Client {
         let silence_max = silence_max.unwrap_or(usual).max(Duration::from_millis(250));
         let nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
         let session_id = format!("ID:ferrymq-{:016x}-{nanos:x}", fastrand::u64(..));
-        let open = pb::Open { session_id: session_id.clone(), client_id, user, password, ..Default::default() };
+        let open =
+            pb::Open { session_id: session_id.clone(), client_id, user, password, ..Default::default() };
         let room = Arc::new(Semaphore::new(UNCONFIRMED_BYTES_MAX as usize));
         let shared = Arc::new(Shared { url, state: Mutex::default(), room, changed: Notify::new() });
         let driver = Driver { shared: shared.clone(), open, silence_max };
@@ -229,7 +230,10 @@ impl Client {
     }
 }
 
-async fn within<T>(limit: Option<Duration>, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+async fn within<T>(
+    limit: Option<Duration>,
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
     let limit = limit.unwrap_or(Duration::MAX);
     tokio::time::timeout(limit, work).await.map_err(|_| Error::Timeout(limit))?
 }

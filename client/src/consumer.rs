@@ -61,7 +61,8 @@ pub struct Consumer {
 
 impl Consumer {
     pub(crate) async fn open(client: &Client, subscription: Subscription) -> Result<Self, Error> {
-        let Subscription { destination, selector, durable, credit, exclusive, no_local, priority } = subscription;
+        let Subscription { destination, selector, durable, credit, exclusive, no_local, priority } =
+            subscription;
         let (consumer, answer) = {
             let mut state = client.state();
             let number = state.next_number();
@@ -185,7 +186,8 @@ impl Receipt {
         let is_held = self.is_held(state);
         let inbox = state.inboxes.get_mut(&self.subscription)?;
         inbox.remember_ack(self.fingerprint);
-        (is_held || inbox.withdraw(self.tag, self.fingerprint)).then(|| Kind::Settle(self.settle(Outcome::Ack)))
+        (is_held || inbox.withdraw(self.tag, self.fingerprint))
+            .then(|| Kind::Settle(self.settle(Outcome::Ack)))
     }
 }
 
@@ -219,7 +221,10 @@ impl Delivery {
         self.confirmed(|receipt, state| receipt.is_held(state).then_some(Kind::Settle(reject))).await
     }
 
-    async fn confirmed(&self, settle: impl FnOnce(&Receipt, &mut State) -> Option<Kind>) -> Result<(), Error> {
+    async fn confirmed(
+        &self,
+        settle: impl FnOnce(&Receipt, &mut State) -> Option<Kind>,
+    ) -> Result<(), Error> {
         let answer = {
             let mut state = self.client.state();
             let settle = settle(&self.receipt, &mut state).ok_or(Error::OutcomeUnknown)?;

@@ -110,7 +110,8 @@ impl Driver {
             let mut next = Some(session.responses.message().await);
             while let Some(Ok(Some(response))) = next {
                 batch.extend(response.kind);
-                next = (batch.len() < BATCH_MAX).then(|| session.responses.message().now_or_never()).flatten();
+                next =
+                    (batch.len() < BATCH_MAX).then(|| session.responses.message().now_or_never()).flatten();
             }
             let mut state = self.shared.state.lock();
             batch.drain(..).for_each(|response| state.receive(response));

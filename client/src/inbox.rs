@@ -81,7 +81,8 @@ impl Inbox {
 
     /// Takes out the repeat of a delivery from an earlier connection, and says whether there was one.
     pub fn withdraw(&mut self, tag: u64, fingerprint: Fingerprint) -> bool {
-        let is_repeat = |delivery: &pb::Delivery| delivery.tag == tag && Fingerprint::of(delivery) == fingerprint;
+        let is_repeat =
+            |delivery: &pb::Delivery| delivery.tag == tag && Fingerprint::of(delivery) == fingerprint;
         self.deliveries.iter().position(is_repeat).and_then(|at| self.deliveries.remove(at)).is_some()
     }
 

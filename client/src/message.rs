@@ -82,7 +82,9 @@ impl Message {
             Body::Map(entries) => Some(WireBody::Map(pb::Map { entries: map(entries) })),
             Body::Stream(values) => Some(WireBody::Stream(pb::List { values: list(values) })),
             Body::JavaObject(bytes) => Some(WireBody::JavaObject(bytes)),
-            Body::Unreadable { reason, content } => Some(WireBody::Unreadable(pb::Unreadable { reason, content })),
+            Body::Unreadable { reason, content } => {
+                Some(WireBody::Unreadable(pb::Unreadable { reason, content }))
+            }
         };
         let message = pb::Message {
             destination: self.destination,
@@ -113,7 +115,9 @@ impl Message {
             Some(WireBody::Map(entries)) => Body::Map(map(entries.entries)),
             Some(WireBody::Stream(values)) => Body::Stream(list(values.values)),
             Some(WireBody::JavaObject(bytes)) => Body::JavaObject(bytes),
-            Some(WireBody::Unreadable(pb::Unreadable { reason, content })) => Body::Unreadable { reason, content },
+            Some(WireBody::Unreadable(pb::Unreadable { reason, content })) => {
+                Body::Unreadable { reason, content }
+            }
         };
         Self {
             destination: message.destination,
@@ -148,7 +152,10 @@ pub enum Body {
     /// In Java's serialization, which the broker never opens.
     JavaObject(Bytes),
     /// Only received: a body of another protocol that is damaged, inflates too far, or refers to a blob.
-    Unreadable { reason: String, content: Bytes },
+    Unreadable {
+        reason: String,
+        content: Bytes,
+    },
 }
 
 impl Body {

@@ -88,7 +88,9 @@ impl State {
             _ => self.transmit(id, kind),
         };
         match sent {
-            Ok(()) => drop(self.pending.insert(id, Pending { waiter, on_loss, since: Instant::now(), _room: room })),
+            Ok(()) => {
+                drop(self.pending.insert(id, Pending { waiter, on_loss, since: Instant::now(), _room: room }))
+            }
             Err(error) => drop(waiter.send(Err(error))),
         }
         answer

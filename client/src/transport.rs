@@ -96,9 +96,12 @@ impl Session {
         let heard = Arc::new(AtomicBool::new(false));
         let hear = heard.clone();
         let stream = TcpStream::from_std(socket.0.try_clone()?)?;
-        let mut stream = Some(InspectReader::new(stream, move |_: &[u8]| hear.store(true, Ordering::Relaxed)));
+        let mut stream =
+            Some(InspectReader::new(stream, move |_: &[u8]| hear.store(true, Ordering::Relaxed)));
         let once = tower::service_fn(move |_| {
-            std::future::ready(stream.take().map(TokioIo::new).ok_or(io::Error::from(io::ErrorKind::NotConnected)))
+            std::future::ready(
+                stream.take().map(TokioIo::new).ok_or(io::Error::from(io::ErrorKind::NotConnected)),
+            )
         });
         let channel = Endpoint::from_shared(format!("http://{node}"))?
             .initial_stream_window_size(WINDOW_BYTES)

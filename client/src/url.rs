@@ -256,8 +256,12 @@ mod tests {
 
     #[test]
     fn a_static_list_holds_brokers_of_one_node_or_several() {
-        let brokers = BrokerUrl::parse_list("static:(failover:(grpc://a,grpc://b)?timeout=1,grpc://c)").unwrap();
-        assert_eq!(brokers.iter().map(nodes).collect::<Vec<_>>(), [&["a:61620", "b:61620"][..], &["c:61620"]]);
+        let brokers =
+            BrokerUrl::parse_list("static:(failover:(grpc://a,grpc://b)?timeout=1,grpc://c)").unwrap();
+        assert_eq!(
+            brokers.iter().map(nodes).collect::<Vec<_>>(),
+            [&["a:61620", "b:61620"][..], &["c:61620"]]
+        );
     }
 
     #[test]

@@ -75,7 +75,8 @@ impl Clients {
     ) -> Self {
         let admission =
             Admission::new("the most that limits.connections and the limit on open files allow", limit);
-        let ferrymq_openwire::Settings { broker_name, message_bytes_max, login_timeout, .. } = openwire.clone();
+        let ferrymq_openwire::Settings { broker_name, message_bytes_max, login_timeout, .. } =
+            openwire.clone();
         let settings = ferrymq_grpc::Settings { broker_name, message_bytes_max, login_timeout };
         let grpc = ferrymq_grpc::Gateway::new(broker.clone(), settings, services).await;
         Self { admission, broker, openwire, grpc, stop, accepting: false.into() }
@@ -102,7 +103,8 @@ impl Clients {
     /// Without a `relay` they are open only while this node is master, so that clients and load balancers are
     /// refused at once. It fails if another program takes one meanwhile.
     pub async fn listen(self: &Arc<Self>, ports: Vec<Port>, relay: Option<Relay>) -> BindError {
-        let mut listening = FuturesUnordered::from_iter(ports.into_iter().map(|port| self.listen_on(port, &relay)));
+        let mut listening =
+            FuturesUnordered::from_iter(ports.into_iter().map(|port| self.listen_on(port, &relay)));
         match listening.next().await {
             Some(error) => error,
             None => std::future::pending().await,
@@ -132,7 +134,12 @@ impl Clients {
     }
 
     /// Never returns.
-    async fn accept<T>(self: &Arc<Self>, protocol: Protocol, listener: &TcpListener, relay: &Option<Relay>) -> T {
+    async fn accept<T>(
+        self: &Arc<Self>,
+        protocol: Protocol,
+        listener: &TcpListener,
+        relay: &Option<Relay>,
+    ) -> T {
         self.accepting.store(true, Ordering::Relaxed);
         loop {
             let (stream, peer, place) = self.admission.accept(listener).await;
@@ -153,7 +160,8 @@ impl Clients {
             let peer = offer.client().address;
             let serving = *self.broker.serving().borrow() == Some(offer.epoch()) && !self.stop.is_cancelled();
             if serving
-                && let Some(protocol) = Protocol::ALL.into_iter().find(|it| it.name() == offer.client().protocol)
+                && let Some(protocol) =
+                    Protocol::ALL.into_iter().find(|it| it.name() == offer.client().protocol)
                 && let Some(place) = self.admission.admit(peer)
             {
                 let clients = self.clone();
@@ -187,7 +195,8 @@ impl Clients {
     {
         match protocol {
             Protocol::OpenWire => {
-                if let Err(error) = ferrymq_openwire::serve(stream, peer, &self.broker, &self.openwire).await {
+                if let Err(error) = ferrymq_openwire::serve(stream, peer, &self.broker, &self.openwire).await
+                {
                     warn!(%peer, "closed an OpenWire connection: {error}");
                 }
             }

@@ -133,7 +133,9 @@ fn summary(nodes: &[Node]) -> String {
 impl Node {
     fn read(dir: &Path, name: &'static str) -> Result<Self, Error> {
         let config = config_file(dir, name);
-        let Listen { openwire: Some(openwire), grpc: Some(grpc), http: Some(http) } = Config::load(&config)?.listen else {
+        let Listen { openwire: Some(openwire), grpc: Some(grpc), http: Some(http) } =
+            Config::load(&config)?.listen
+        else {
             return Err(Error::Foreign(config));
         };
         Ok(Self { name, log: config.with_extension("log"), config, openwire, grpc, http, process: None })

@@ -110,6 +110,7 @@ const AMENDED: u16 = 1 << 5;
 const CLOSES_GROUP: u16 = 1 << 6;
 const DEAD_LETTER: u16 = 1 << 7;
 const FORWARDED: u16 = 1 << 8;
+const SUSPECT: u16 = 1 << 9;
 /// Never stored: such entries are live state.
 const SCRATCH: u16 = 1 << 15;
 
@@ -156,7 +157,7 @@ impl Entry {
             expires: self.amendment().unwrap_or_default().0,
             arrived_seconds: (now.0 / 1000) as u32,
             failures: 0,
-            flags: self.flags & !(AMENDED | FORWARDED) | DEAD_LETTER,
+            flags: self.flags & !(AMENDED | FORWARDED | SUSPECT) | DEAD_LETTER,
             ..*self
         }
     }
@@ -168,6 +169,15 @@ impl Entry {
 
     pub fn is_forwarded(&self) -> bool {
         self.flags & FORWARDED != 0
+    }
+
+    /// The same message as one that may have reached an application at another broker.
+    pub fn as_suspect(self) -> Self {
+        Self { flags: self.flags | SUSPECT, ..self }
+    }
+
+    pub fn is_suspect(&self) -> bool {
+        self.flags & SUSPECT != 0
     }
 
     /// With `amended`, an amendment is stored under `sequence`.

@@ -153,8 +153,9 @@ struct FlatBody {
 
 /// Fails if the bytes are not even the outline of a request, so that there is no id to answer.
 pub(crate) fn decode(bytes: Bytes) -> Result<Result<pb::Request, Refused>, Status> {
-    let Outline { id, publish, settle } = Outline::decode(bytes.clone())
-        .map_err(|error| Status::invalid_argument(format!("this is not a ferrymq.client.Request: {error}")))?;
+    let Outline { id, publish, settle } = Outline::decode(bytes.clone()).map_err(|error| {
+        Status::invalid_argument(format!("this is not a ferrymq.client.Request: {error}"))
+    })?;
     let PublishOutline { message, transaction } = publish.unwrap_or_default();
     let transaction = transaction.max(settle.unwrap_or_default().transaction);
     let flat = message.map_or(0, |body| body.text.len() + body.bytes.len() + body.java_object.len());

@@ -101,7 +101,8 @@ impl Values {
 
     fn map(&mut self, entries: BTreeMap<String, pb::Value>, depth: usize) -> Result<Properties, Refusal> {
         self.enter(entries.len(), depth)?;
-        let entries = entries.into_iter().map(|(name, value)| Ok((header("a name", name)?, self.one(value, depth)?)));
+        let entries =
+            entries.into_iter().map(|(name, value)| Ok((header("a name", name)?, self.one(value, depth)?)));
         entries.collect::<Result<_, _>>().map(Properties)
     }
 
@@ -135,7 +136,9 @@ pub(crate) fn to_wire(message: Message, bytes_max: usize) -> pb::Message {
         Ok(Content::Map(entries)) => Some(Body::Map(wire_map(entries))),
         Ok(Content::Stream(values)) => Some(Body::Stream(wire_list(values))),
         Ok(Content::Object(bytes)) => Some(Body::JavaObject(bytes)),
-        Err(error) => Some(Body::Unreadable(pb::Unreadable { reason: error.to_string(), content: message.body })),
+        Err(error) => {
+            Some(Body::Unreadable(pb::Unreadable { reason: error.to_string(), content: message.body }))
+        }
     };
     let mut head = message.head;
     let deduplication_key = match head.properties.get(DEDUPLICATION_PROPERTY) {

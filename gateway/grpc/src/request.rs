@@ -55,41 +55,50 @@ impl Translator {
             Some(Kind::Settle(settle)) => settle.transaction,
             _ => 0,
         };
-        self.command(kind).map(|command| (id, command)).map_err(|refusal| Refused { id, transaction, refusal })
+        self.command(kind).map(|command| (id, command)).map_err(|refusal| Refused {
+            id,
+            transaction,
+            refusal,
+        })
     }
 
     fn command(&mut self, kind: Option<Kind>) -> Result<Command, Refusal> {
         let named = |number| transaction(number).ok_or_else(|| invalid("a transaction's number cannot be 0"));
-        Ok(match kind.ok_or_else(|| invalid("the request is empty, or of a kind that this version lacks"))? {
-            Kind::Open(_) => return Err(invalid("the session is already open")),
-            Kind::Publish(publish) => self.publish(publish)?,
-            Kind::Subscribe(subscribe) => self.subscribe(subscribe)?,
-            Kind::Credit(pb::Credit { subscription, credit }) => {
-                Command::SetPrefetch { consumer: ConsumerId(subscription), prefetch: credit }
-            }
-            Kind::Settle(settlement) => settle(settlement)?,
-            Kind::Cancel(pb::Cancel { subscription, seen_tag }) => {
-                let seen = match seen_tag {
-                    None => Seen::Unknown,
-                    Some(0) => Seen::None,
-                    Some(tag) => Seen::Through(Sequence(tag)),
-                };
-                Command::RemoveConsumer { consumer: ConsumerId(subscription), seen }
-            }
-            Kind::Begin(number) => Command::Begin(named(number)?),
-            Kind::Commit(number) => Command::Commit { transaction: named(number)?, one_phase: true },
-            Kind::Rollback(number) => Command::Rollback(named(number)?),
-            Kind::Unsubscribe(name) => Command::Unsubscribe { name: header("the name", name)? },
-            Kind::CreateDestination(name) => Command::CreateDestination(destination(&name)?),
-            Kind::DeleteDestination(name) => Command::DeleteDestination(destination(&name)?),
-        })
+        Ok(
+            match kind.ok_or_else(|| invalid("the request is empty, or of a kind that this version lacks"))? {
+                Kind::Open(_) => return Err(invalid("the session is already open")),
+                Kind::Publish(publish) => self.publish(publish)?,
+                Kind::Subscribe(subscribe) => self.subscribe(subscribe)?,
+                Kind::Credit(pb::Credit { subscription, credit }) => {
+                    Command::SetPrefetch { consumer: ConsumerId(subscription), prefetch: credit }
+                }
+                Kind::Settle(settlement) => settle(settlement)?,
+                Kind::Cancel(pb::Cancel { subscription, seen_tag }) => {
+                    let seen = match seen_tag {
+                        None => Seen::Unknown,
+                        Some(0) => Seen::None,
+                        Some(tag) => Seen::Through(Sequence(tag)),
+                    };
+                    Command::RemoveConsumer { consumer: ConsumerId(subscription), seen }
+                }
+                Kind::Begin(number) => Command::Begin(named(number)?),
+                Kind::Commit(number) => Command::Commit { transaction: named(number)?, one_phase: true },
+                Kind::Rollback(number) => Command::Rollback(named(number)?),
+                Kind::Unsubscribe(name) => Command::Unsubscribe { name: header("the name", name)? },
+                Kind::CreateDestination(name) => Command::CreateDestination(destination(&name)?),
+                Kind::DeleteDestination(name) => Command::DeleteDestination(destination(&name)?),
+            },
+        )
     }
 
     fn publish(&mut self, publish: pb::Publish) -> Result<Command, Refusal> {
         let id = match publish.sequence {
             0 => {
                 self.unnumbered += 1;
-                MessageId { text: Some(format!("{}:{}", self.unique, self.unnumbered)), ..MessageId::default() }
+                MessageId {
+                    text: Some(format!("{}:{}", self.unique, self.unnumbered)),
+                    ..MessageId::default()
+                }
             }
             _ if self.session_id.is_empty() => return Err(invalid("a sequence needs a session_id in Open")),
             sequence => MessageId { producer: self.session_id.clone(), sequence, text: None },
@@ -129,7 +138,8 @@ impl Translator {
 
 fn settle(settle: pb::Settle) -> Result<Command, Refusal> {
     use pb::settle::Outcome::{Ack, Nack, Reject};
-    let outcome = match (settle.outcome.try_into(), transaction(settle.transaction), settle.cause.is_empty()) {
+    let outcome = match (settle.outcome.try_into(), transaction(settle.transaction), settle.cause.is_empty())
+    {
         (Ok(Ack), transaction, true) => Outcome::Consumed(transaction),
         (Ok(Nack), None, true) => Outcome::Released,
         (Ok(Reject), None, _) => {
@@ -155,7 +165,8 @@ fn now() -> Timestamp {
 }
 
 pub(crate) fn reply(id: u64, refusal: Option<Refusal>) -> pb::response::Kind {
-    let refusal = refusal.map(|refusal| pb::Refusal { code: code(&refusal).into(), reason: refusal.to_string() });
+    let refusal =
+        refusal.map(|refusal| pb::Refusal { code: code(&refusal).into(), reason: refusal.to_string() });
     pb::response::Kind::Reply(pb::Reply { id, refusal })
 }
 

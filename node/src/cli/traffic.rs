@@ -26,8 +26,8 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> Result<(), Failure> {
         super::node::start_logging()?;
-        let (Self::Producer(producer::Producer { common, .. }) | Self::Consumer(consumer::Consumer { common, .. })) =
-            &self;
+        let (Self::Producer(producer::Producer { common, .. })
+        | Self::Consumer(consumer::Consumer { common, .. })) = &self;
         match (&self, common.broker_url.scheme) {
             (Self::Producer(producer), Scheme::Grpc) => block_on(producer.run::<Native>()),
             (Self::Producer(producer), Scheme::Tcp) => block_on(producer.run::<OpenWire>()),

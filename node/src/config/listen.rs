@@ -112,11 +112,17 @@ pub(super) fn read(mut table: Table, allow_anonymous: bool) -> Result<Listen> {
             _ => Ok(address),
         }
     };
-    let listen = Listen { openwire: listener("openwire", 61616)?, grpc: listener("grpc", 61620)?, http: listener("http", 8161)? };
+    let listen = Listen {
+        openwire: listener("openwire", 61616)?,
+        grpc: listener("grpc", 61620)?,
+        http: listener("http", 8161)?,
+    };
     table.refuse_unknown()?;
     for (count, (key, address)) in listen.named().enumerate() {
         if let Some((other, _)) = listen.named().take(count).find(|(_, other)| other.clashes_with(address)) {
-            return Err(table.problem(format!("{other} and {key} both use {address}; give each a port of its own")));
+            return Err(
+                table.problem(format!("{other} and {key} both use {address}; give each a port of its own"))
+            );
         }
     }
     Ok(listen)

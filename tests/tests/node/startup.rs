@@ -56,7 +56,11 @@ fn a_taken_port_is_named_with_its_key() {
 fn a_second_process_is_kept_out_of_the_data_directory() {
     let cluster = Cluster::standalone();
     let file = cluster.dir().join("second.toml");
-    fs::write(&file, "name = 'test'\ndata_dir = 'a'\nlisten = { openwire = false, grpc = false, http = false }").unwrap();
+    fs::write(
+        &file,
+        "name = 'test'\ndata_dir = 'a'\nlisten = { openwire = false, grpc = false, http = false }",
+    )
+    .unwrap();
     let data_dir = cluster.master().data_dir.to_string_lossy();
     assert_mentions(&refusal("serve", &file, 1), &[&data_dir, "in use by another process"]);
     cluster.await_ready();

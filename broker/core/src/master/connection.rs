@@ -100,7 +100,7 @@ impl Master {
         self.drop_link(id);
         producers.into_iter().for_each(|producer| self.remove_producer(id, producer));
         for temporary in temporaries {
-            if may_return { self.orphan_temporary(temporary) } else { self.remove_temporary(&temporary) }
+            if may_return { self.orphan_temporary(&temporary) } else { self.remove_temporary(&temporary) }
         }
         self.advise_connection(id, true);
         if let Some(Connection { client, .. }) = self.connections.remove(&id) {

@@ -74,12 +74,15 @@ impl Consumer {
         }
     }
 
+    /// Whether its own window has room. A proxy has none but those of its queues.
     pub fn has_credit(&self) -> bool {
         let prefetch = self.prefetch.min(self.prefetch_max) as usize;
-        match &self.proxy {
-            Some(proxy) => proxy.has_credit(),
-            None => self.active && (self.pull.is_some() || self.unsettled.unseen() < prefetch),
-        }
+        self.proxy.is_some() || (self.active && (self.pull.is_some() || self.unsettled.unseen() < prefetch))
+    }
+
+    /// Whether it is a proxy, and the queue has as much on its way there as it may.
+    pub fn is_choked(&self, queue: &Queue) -> bool {
+        self.proxy.as_ref().is_some_and(|proxy| !proxy.has_credit(&queue.forwarding.tied))
     }
 
     pub fn is_capped(&self) -> bool {
@@ -153,10 +156,7 @@ impl Master {
         let (Some(consumer), Some(queue)) = (self.consumers.get_mut(&key), self.queues.get_mut(&id)) else {
             return;
         };
-        if consumer.proxy.is_some()
-            && queue.filter.is_none()
-            && !self.network.carries(key.0, &queue.destination)
-        {
+        if consumer.proxy.is_some() && !self.network.may_drain(key.0, queue) {
             return;
         }
         let member = Member { key, priority: consumer.subscription.priority, turn: 0 };

@@ -5,11 +5,14 @@
 
 use std::time::Duration;
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use super::Master;
 use super::dispatch::SLICE;
 use super::job::Job;
 use super::timers::Timer;
 use crate::command::Rejection;
+use crate::destination::NAME_BYTES_MAX;
 use crate::entry::{Entry, QueueId};
 use crate::message::{Amendment, Envelope, Properties, Value};
 use crate::settings::DeadLetterTarget;
@@ -138,11 +141,18 @@ impl Master {
     }
 }
 
-/// A subscription's topic may be a pattern or a composite; its dead-letter queue must have a plain name.
+/// A subscription's topic may be a pattern or a composite; its dead-letter queue must have a plain name, and one
+/// within the limit.
 fn individual_queue(prefix: &str, source: &Destination) -> Destination {
     let plain = |segment| if matches!(segment, "*" | ">") { "_" } else { segment };
     let name = source.name.split('.').map(plain).collect::<Vec<_>>().join(".").replace(',', "_");
-    Destination::queue(format!("{prefix}{name}"))
+    let mut name = format!("{prefix}{name}");
+    if name.len() > NAME_BYTES_MAX {
+        let hash = format!("-{:016x}", xxh3_64(name.as_bytes()));
+        let kept = (0..=NAME_BYTES_MAX - hash.len()).rfind(|&at| name.is_char_boundary(at));
+        name.replace_range(kept.unwrap_or(0).., &hash);
+    }
+    Destination::queue(name)
 }
 
 /// `origin` is `None` for a subscription, whose messages name their own topics.

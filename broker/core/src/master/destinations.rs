@@ -252,6 +252,7 @@ impl Master {
                 .into_iter()
                 .for_each(|proxy| proxy.queues.retain(|&other| other != id));
         }
+        self.untie_all(id, &queue);
         self.timers.cancel(queue.expiry_timer, Timer::Expire(id));
         self.messages -= queue.stock.total.messages;
         self.admission.message_left(queue.holds_producers);

@@ -57,7 +57,10 @@ impl Master {
         // A transfer is logged before it is sent, which does all that a mark would.
         let needs_mark = queue.classes[class].bound_for.is_none();
         let owner = queue.groups.owner(&entry).filter(|_| queue.exclusives.is_empty());
-        let key = owner.unwrap_or(member.key);
+        // A bridge may not have what was forwarded for others, though it owns the group.
+        let passed_over =
+            entry.is_forwarded() && owner.is_some_and(|key| self.consumers[&key].proxy.is_some());
+        let key = owner.filter(|_| !passed_over).unwrap_or(member.key);
         let Some(place) = queue.classes[class].members.iter().position(|member| member.key == key) else {
             queue.classes[class].pass(entry.position);
             queue.groups.left_to_owner = true;
@@ -77,12 +80,16 @@ impl Master {
             class.join(Member { turn: queue.deliveries, ..member });
         }
         queue.stock.hold(&entry);
-        let starts_group = queue.groups.assign(&entry, key, queue.stock.view(self.durable.queue(id)));
-        if entry.closes_group() {
+        // A consumer here takes the group over from a bridge; another bridge does not.
+        let assigns = !passed_over || needs_mark;
+        let starts_group =
+            assigns && queue.groups.assign(&entry, key, queue.stock.view(self.durable.queue(id)));
+        if assigns && (passed_over || entry.closes_group()) {
             queue.reconsider_groups();
         }
         match self.consumers.get_mut(&key) {
-            Some(busy) if !busy.has_credit() => {
+            Some(busy) if !busy.has_credit() || busy.is_choked(queue) => {
+                queue.choked |= busy.proxy.is_some();
                 busy.parked.push_back(Parked { queue: id, position: entry.position, starts_group });
             }
             _ => self.deliver(key, id, entry, starts_group),
@@ -92,18 +99,23 @@ impl Master {
 
     fn choose(&mut self, id: QueueId) -> Option<Choice> {
         let queue = self.queues.get_mut(&id)?;
-        let view = queue.stock.view(self.durable.queue(id));
         let exclusive = queue.exclusives.first().map(|member| member.key);
         let rank =
             |choice: &Choice| (choice.entry.position, Reverse(choice.member.priority), choice.member.turn);
         let (mut best, mut scans) = (None::<Choice>, Vec::new());
-        for (index, class) in queue.classes.iter_mut().enumerate() {
-            let mut eligible =
-                class.members.iter().filter(|member| exclusive.is_none_or(|only| only == member.key));
-            let Some(&member) = eligible.find(|member| self.consumers[&member.key].has_credit()) else {
-                continue;
-            };
-            match class.peek(id, view) {
+        for index in 0..queue.classes.len() {
+            let mut choked = false;
+            let member = queue.classes[index].members.iter().copied().find(|member| {
+                let consumer = &self.consumers[&member.key];
+                exclusive.is_none_or(|only| only == member.key) && consumer.has_credit() && {
+                    let waits = consumer.is_choked(queue);
+                    choked |= waits;
+                    !waits
+                }
+            });
+            queue.choked |= choked;
+            let Some(member) = member else { continue };
+            match queue.classes[index].peek(id, queue.stock.view(self.durable.queue(id))) {
                 Next::Entry(entry) => {
                     best = best.into_iter().chain([Choice { entry, class: index, member }]).min_by_key(rank);
                 }
@@ -115,9 +127,24 @@ impl Master {
         best
     }
 
+    /// The queue has less on its way than it had.
+    pub(super) fn unchoke(&mut self, id: QueueId) {
+        let Some(queue) = self.queues.get_mut(&id).filter(|queue| queue.choked) else { return };
+        queue.choked = false;
+        let waiting: Vec<_> =
+            queue.consumers().filter(|key| !self.consumers[key].parked.is_empty()).collect();
+        self.wake(id);
+        waiting.into_iter().for_each(|key| self.deliver_parked(key));
+    }
+
     pub(super) fn deliver_parked(&mut self, key: ConsumerKey) {
         while let Some(consumer) = self.consumers.get_mut(&key).filter(|consumer| consumer.has_credit()) {
-            let Some(Parked { queue, position, starts_group }) = consumer.parked.pop_front() else { return };
+            let Some(&Parked { queue, position, starts_group }) = consumer.parked.front() else { return };
+            if let Some(source) = self.queues.get_mut(&queue).filter(|source| consumer.is_choked(source)) {
+                source.choked = true;
+                return;
+            }
+            consumer.parked.pop_front();
             match self.entry(queue, position) {
                 Some(entry) if entry.is_expired(self.now) => self.expire(queue, entry),
                 Some(entry) => self.deliver(key, queue, entry, starts_group),

@@ -300,8 +300,14 @@ impl Master {
             }
             Waiter::Marked(queue) => self.wake(queue),
             Waiter::ConsumerAdded(consumer) => self.activate(consumer),
-            Waiter::SchedulerIdle => self.scheduler.busy = false,
-            Waiter::SchedulerCommanded => self.scheduler.commands -= 1,
+            Waiter::SchedulerIdle => {
+                self.scheduler.busy = false;
+                self.admission.message_left(false);
+            }
+            Waiter::SchedulerCommanded => {
+                self.scheduler.commands -= 1;
+                self.admission.message_left(false);
+            }
             Waiter::Tied(link, number) => self.tied(link, number),
             Waiter::Untied(link, number) => self.untied(link, number),
             Waiter::Forgotten => self.forgetting = false,

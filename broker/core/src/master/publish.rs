@@ -138,7 +138,9 @@ impl Master {
         queue.counters.enqueued += 1;
         queue.last_used = self.now;
         self.messages += 1;
-        if self.journal.in_unit() {
+        // News of a temporary destination must not fall behind a message that names it.
+        let is_news = home == Home::Scratch && head.is_some_and(|head| head.notice.is_some());
+        if self.journal.in_unit() && !is_news {
             queue.stock.expect(&entry);
             self.urgently(Waiter::Arrived(id));
         } else {

@@ -47,6 +47,8 @@ pub(super) struct Queue {
     pub awake: bool,
     /// Dispatch has stopped at a mark that is not durable yet.
     pub awaits_mark: bool,
+    /// Dispatch has passed over a bridge because too much is on its way.
+    pub choked: bool,
     pub holds_producers: bool,
 }
 
@@ -78,6 +80,7 @@ impl Queue {
             last_used: now,
             awake: false,
             awaits_mark: false,
+            choked: false,
             holds_producers: false,
         }
     }

@@ -8,6 +8,11 @@ use crate::Refusal;
 use crate::settings::{Limits, WhenFull};
 
 impl Master {
+    /// In messages.
+    pub(super) fn index_limit(&self) -> u64 {
+        self.settings.limits.index_bytes / Limits::INDEX_BYTES_PER_MESSAGE
+    }
+
     /// If not, the send is retried when that may have changed.
     pub(super) fn has_room(
         &mut self,
@@ -28,6 +33,10 @@ impl Master {
             let mut after = Amount::of(size);
             let never_fits = after.exceeds(limit) && (queue.durable || when_full != WhenFull::DropOldest);
             after += queue.stock.total;
+            // Or two full queues could each wait for the other to take what it has sent.
+            if matches!(origin, Origin::Bridge(_)) {
+                after -= queue.forwarding.tied.total();
+            }
             if when_full == WhenFull::Refuse {
                 after += uncommitted;
             }
@@ -48,7 +57,7 @@ impl Master {
             return Ok(true);
         }
         let indexed = self.messages + self.durable.schedules().len() as u64;
-        let index_full = indexed >= self.settings.limits.index_bytes / Limits::INDEX_BYTES_PER_MESSAGE;
+        let index_full = indexed >= self.index_limit();
         self.admission.awaits_index |= index_full;
         // What the journal has taken is written whatever the disk says next, so it takes little at a time.
         let log_busy = logged && !self.journal.has_room();

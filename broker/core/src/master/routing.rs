@@ -40,9 +40,14 @@ impl Filter {
     pub fn accepts(&self, topic: &Destination, head: &Head, sender: Option<&str>) -> bool {
         // A durable subscription collects each message once, at the broker where it is published.
         (self.definition.is_none() || head.path.is_empty())
-            && self.topics.iter().any(|pattern| pattern.matches(topic))
             && self.reach.iter().all(|bridge| bridge.carries(topic))
             && (sender.is_none() || self.except_from.as_deref() != sender)
+            && self.selects(topic, head)
+    }
+
+    /// By topic and selector alone.
+    pub fn selects(&self, topic: &Destination, head: &Head) -> bool {
+        self.topics.iter().any(|pattern| pattern.matches(topic))
             && self.selector.as_ref().is_none_or(|selector| selector.matches(head, 0))
     }
 }

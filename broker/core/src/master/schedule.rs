@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::ops::Bound;
+use std::time::Duration;
 
 use ferrymq_proto::record::{self as pb, record::Kind};
 use xxhash_rust::xxh3::xxh3_64;
@@ -20,6 +21,8 @@ use crate::{Destination, Refusal, Sequence, Timestamp};
 const MANAGEMENT_TOPIC: &str = "ActiveMQ.Scheduler.Management";
 const ROUND_SCHEDULES: usize = 512;
 const ROUND_BYTES: u64 = 8 << 20;
+/// Between rounds that repeat something while the disk is full. They cannot stop: schedules may be what fills it.
+const FULL_DISK_PAUSE: Duration = Duration::from_secs(1);
 const LISTINGS_MAX: usize = 64;
 
 #[derive(Default)]
@@ -31,6 +34,7 @@ pub(super) struct Scheduler {
     pub commands: usize,
     listings: VecDeque<Listing>,
     listed_last: bool,
+    paused_until: Timestamp,
 }
 
 /// A request to be sent a copy of each scheduled message.
@@ -96,10 +100,16 @@ impl Master {
         Ok(())
     }
 
+    /// Turns wait while messages alone fill the index.
+    fn next_turn(&self) -> Option<Timestamp> {
+        let (&(due, _), _) = self.durable.schedules().first_key_value()?;
+        (self.messages < self.index_limit()).then(|| due.max(self.scheduler.paused_until))
+    }
+
     pub(super) fn next_schedule(&self) -> Option<Timestamp> {
         let Scheduler { busy, commands, listings, .. } = &self.scheduler;
-        let due = self.durable.schedules().first_key_value().map(|(&(due, _), _)| due);
-        (if listings.is_empty() { due } else { Some(self.now) }).filter(|_| !busy && *commands == 0)
+        (if listings.is_empty() { self.next_turn() } else { Some(self.now) })
+            .filter(|_| !busy && *commands == 0)
     }
 
     pub(super) fn run_scheduler(&mut self) {
@@ -109,8 +119,8 @@ impl Master {
         let due = (Bound::Unbounded, Bound::Included((self.now, Sequence(u64::MAX))));
         let schedules = self.durable.schedules();
         // Listings and turns alternate, so that neither holds up the other.
-        let may_list =
-            !std::mem::take(&mut self.scheduler.listed_last) || schedules.range(due).next().is_none();
+        let may_list = !std::mem::take(&mut self.scheduler.listed_last)
+            || self.next_turn().is_none_or(|at| at > self.now);
         let listing = if may_list { self.scheduler.listings.pop_front() } else { None };
         self.scheduler.listed_last = listing.is_some();
         let mut bytes = 0;
@@ -154,12 +164,13 @@ impl Master {
         let timetable = Timetable::of(&head.properties).unwrap_or_default();
         self.journal.write(Kind::Unschedule(schedule.record(key)));
         let fired = Turn { due: key.0, repeats_left: schedule.repeats_left };
-        match timetable.as_ref().and_then(|timetable| timetable.after(fired, self.now)) {
-            Some(Turn { due, repeats_left }) => {
-                self.journal
-                    .write(Kind::Schedule(Schedule { repeats_left, ..schedule }.record((due, key.1))));
+        if let Some(Turn { due, repeats_left }) =
+            timetable.as_ref().and_then(|table| table.after(fired, self.now))
+        {
+            self.journal.write(Kind::Schedule(Schedule { repeats_left, ..schedule }.record((due, key.1))));
+            if self.admission.log_full {
+                self.scheduler.paused_until = self.now + FULL_DISK_PAUSE;
             }
-            None => self.admission.message_left(false),
         }
         // Its time to live starts now.
         let life = head.timestamp.zip(head.expires).map(|(sent, expires)| expires.since(sent));

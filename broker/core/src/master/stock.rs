@@ -194,7 +194,8 @@ impl<'a> View<'a> {
 
     /// How often the entry may have reached an application. A failover counts only where nothing else does.
     pub fn redeliveries(self, entry: &Entry) -> u32 {
-        let suspect = self.stored.is_some_and(|stored| stored.suspects.covers(entry.position));
+        let suspect =
+            entry.is_suspect() || self.stored.is_some_and(|stored| stored.suspects.covers(entry.position));
         u32::from(entry.failures).max(suspect.into())
     }
 }

@@ -11,13 +11,26 @@ use super::timers::Timer;
 use crate::command::ConnectionId;
 use crate::{Destination, Refusal, Timestamp};
 
-pub(super) enum Temporary {
-    /// With the id under which the network knows of it.
-    Owned(ConnectionId, u64),
-    /// Another broker's, for as long as one of these interests says so.
-    Remote(BTreeSet<InterestKey>),
+#[derive(Default)]
+pub(super) struct Temporary {
+    holder: Holder,
+    /// The id under which the network knows that it is here.
+    interest: Option<u64>,
+    /// Other brokers that say it is theirs. An owner that has moved is in two places until its old socket is missed.
+    elsewhere: BTreeSet<InterestKey>,
+}
+
+#[derive(Default, PartialEq, Eq)]
+enum Holder {
+    /// It is another broker's.
+    #[default]
+    Nobody,
+    Owner(ConnectionId),
     /// Waits for the client with this id, or if it is not known, for whoever creates it.
-    Orphan { owner: Option<String>, until: Timestamp },
+    Awaited {
+        owner: Option<String>,
+        until: Timestamp,
+    },
 }
 
 fn foreign(destination: &Destination) -> Refusal {
@@ -31,29 +44,25 @@ impl Master {
         destination: &Destination,
     ) -> Result<(), Refusal> {
         let connection = self.connection(from);
-        match self.names.temporaries.get(destination) {
+        match self.names.temporaries.get(destination).map(|temporary| &temporary.holder) {
             None => {
                 self.check_per_connection("temporary destinations", connection.temporaries.len())?;
                 self.add_temporary(destination)?;
             }
-            Some(Temporary::Owned(owner, _)) if *owner == from => return Ok(()),
+            Some(Holder::Owner(owner)) if *owner == from => return Ok(()),
             // The client has failed over from another broker of the network.
-            Some(Temporary::Remote(_)) if connection.client.resumed => {}
-            Some(Temporary::Orphan { owner, until })
-                if owner.as_ref().is_none_or(|id| *id == connection.client.id) =>
-            {
-                self.timers.cancel(Some(*until), Timer::RemoveOrphan(destination.clone()));
-            }
+            Some(Holder::Nobody) if connection.client.resumed => {}
+            Some(Holder::Awaited { owner, .. })
+                if owner.as_ref().is_none_or(|id| *id == connection.client.id) => {}
             Some(_) => return Err(foreign(destination)),
         }
-        let interest = self.add_own_interest(Demand::Temporary(destination.clone()));
-        self.names.temporaries.insert(destination.clone(), Temporary::Owned(from, interest));
-        self.connection_mut(from).temporaries.insert(destination.clone());
+        self.hand_temporary(destination, Holder::Owner(from));
         Ok(())
     }
 
     fn add_temporary(&mut self, destination: &Destination) -> Result<(), Refusal> {
         self.check_room_for_destination()?;
+        self.names.temporaries.insert(destination.clone(), Temporary::default());
         if destination.kind.is_queue() {
             let id = self.create_live_queue(destination.clone(), None);
             self.attach_watchers(id, destination);
@@ -62,34 +71,40 @@ impl Master {
         Ok(())
     }
 
-    /// Returns who owned it.
-    fn disown(&mut self, destination: &Destination) -> Option<ConnectionId> {
-        let &Temporary::Owned(owner, interest) = self.names.temporaries.get(destination)? else {
-            return None;
-        };
-        self.connection_mut(owner).temporaries.remove(destination);
-        self.withdraw_own_interest(interest);
-        Some(owner)
+    /// The network knows of it from when it gets an owner here until nobody is awaited any more.
+    fn hand_temporary(&mut self, destination: &Destination, to: Holder) {
+        let Some(temporary) = self.names.temporaries.get_mut(destination) else { return };
+        let (from, mut interest) = (std::mem::take(&mut temporary.holder), temporary.interest);
+        match from {
+            Holder::Nobody => {}
+            Holder::Owner(owner) => drop(self.connection_mut(owner).temporaries.remove(destination)),
+            Holder::Awaited { until, .. } => {
+                self.timers.cancel(Some(until), Timer::RemoveOrphan(destination.clone()))
+            }
+        }
+        match to {
+            Holder::Nobody => interest.take().into_iter().for_each(|id| self.withdraw_own_interest(id)),
+            Holder::Owner(owner) => {
+                self.connection_mut(owner).temporaries.insert(destination.clone());
+                interest.get_or_insert_with(|| self.add_own_interest(Demand::Temporary(destination.clone())));
+            }
+            Holder::Awaited { until, .. } => self.timers.set(until, Timer::RemoveOrphan(destination.clone())),
+        }
+        if let Some(temporary) = self.names.temporaries.get_mut(destination) {
+            (temporary.holder, temporary.interest) = (to, interest);
+        }
     }
 
     /// Another broker has it.
     pub(super) fn mirror_temporary(&mut self, destination: &Destination, interest: InterestKey) {
-        match self.names.temporaries.get_mut(destination) {
-            Some(Temporary::Owned(..)) => return,
-            Some(Temporary::Remote(interests)) => {
-                interests.insert(interest);
-                return;
-            }
-            Some(&mut Temporary::Orphan { until, .. }) => {
-                self.timers.cancel(Some(until), Timer::RemoveOrphan(destination.clone()))
-            }
-            None => {
-                if self.add_temporary(destination).is_err() {
-                    return;
-                }
-            }
+        if !self.names.temporaries.contains_key(destination) && self.add_temporary(destination).is_err() {
+            return;
         }
-        self.names.temporaries.insert(destination.clone(), Temporary::Remote([interest].into()));
+        let Some(temporary) = self.names.temporaries.get_mut(destination) else { return };
+        temporary.elsewhere.insert(interest);
+        if matches!(temporary.holder, Holder::Awaited { .. }) {
+            self.hand_temporary(destination, Holder::Nobody);
+        }
     }
 
     /// With `cut_off`, the other broker may have it still.
@@ -99,10 +114,10 @@ impl Master {
         interest: &InterestKey,
         cut_off: bool,
     ) {
-        let Some(Temporary::Remote(interests)) = self.names.temporaries.get_mut(destination) else { return };
-        interests.remove(interest);
-        match interests.is_empty() {
-            true if cut_off => self.orphan_temporary(destination.clone()),
+        let Some(temporary) = self.names.temporaries.get_mut(destination) else { return };
+        temporary.elsewhere.remove(interest);
+        match temporary.elsewhere.is_empty() && temporary.holder == Holder::Nobody {
+            true if cut_off => self.orphan_temporary(destination),
             true => self.remove_temporary(destination),
             false => {}
         }
@@ -112,20 +127,24 @@ impl Master {
     pub(super) fn expect_temporary(&mut self, destination: &Destination) -> Result<(), Refusal> {
         if !self.names.temporaries.contains_key(destination) {
             self.add_temporary(destination)?;
-            self.orphan_temporary(destination.clone());
+            self.orphan_temporary(destination);
         }
         Ok(())
     }
 
-    pub(super) fn orphan_temporary(&mut self, destination: Destination) {
-        let owner = self.disown(&destination).map(|owner| self.connection(owner).client.id.clone());
+    pub(super) fn orphan_temporary(&mut self, destination: &Destination) {
+        let Some(temporary) = self.names.temporaries.get(destination) else { return };
+        let owner = match temporary.holder {
+            _ if !temporary.elsewhere.is_empty() => return self.hand_temporary(destination, Holder::Nobody),
+            Holder::Owner(owner) => Some(self.connection(owner).client.id.clone()),
+            _ => None,
+        };
         let until = self.now + self.settings.limits.temporary_grace;
-        self.timers.set(until, Timer::RemoveOrphan(destination.clone()));
-        self.names.temporaries.insert(destination, Temporary::Orphan { owner, until });
+        self.hand_temporary(destination, Holder::Awaited { owner, until });
     }
 
     pub(super) fn remove_temporary(&mut self, destination: &Destination) {
-        self.disown(destination);
+        self.hand_temporary(destination, Holder::Nobody);
         if self.names.temporaries.remove(destination).is_none() {
             return;
         }
@@ -142,9 +161,8 @@ impl Master {
         destination: &Destination,
     ) -> Result<(), Refusal> {
         match self.names.temporaries.get(destination) {
-            None => Ok(()),
-            Some(Temporary::Owned(owner, _)) if *owner == from => Ok(()),
-            Some(_) => Err(foreign(destination)),
+            Some(temporary) if temporary.holder != Holder::Owner(from) => Err(foreign(destination)),
+            _ => Ok(()),
         }
     }
 

@@ -134,3 +134,16 @@ fn redelivery_backs_off_up_to_its_limit() {
         assert_eq!(texts(&rig.received(consumer)), ["a"]);
     }
 }
+
+#[test]
+fn a_dead_letter_queue_with_a_long_name_can_be_read() {
+    let mut rig =
+        Rig::with_policy(|rule| rule.dead_letter = Some(DeadLetterTarget::Individual("DLQ.".into())));
+    let name = "q".repeat(1024);
+    rig.fill(&name, &["1"]);
+    let consumer = rig.consume(from(queue(&name)));
+    let got = rig.received(consumer);
+    rig.settle(consumer, &got[0], Outcome::Rejected(Rejection::default()));
+    let dead = rig.core().queues().unwrap().remove(0).destination;
+    assert!(dead.parts().is_ok());
+}

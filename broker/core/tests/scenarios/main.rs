@@ -1,11 +1,13 @@
 //! The messaging rules, played out on a master and a standby with a log in memory and a clock that tests move.
 
+mod anything;
 mod consuming;
 mod dead_letters;
 mod failover;
 mod limits;
 mod net;
 mod network;
+mod network_edges;
 mod random;
 mod rig;
 mod routing;

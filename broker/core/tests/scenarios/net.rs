@@ -129,9 +129,10 @@ impl Net {
                     Some(BridgeCommand::transfer(&name(source), *got.transfer.unwrap(), got.message))
                 }
                 Event::Reply { request, result } => {
-                    result.unwrap();
                     let number = ends[side].transfers.remove(&request.unwrap().0);
-                    number.map(|number| signal(signal::Kind::Answer(Answer { number, refusal: None })))
+                    let refusal = result.err().map(|refusal| refusal.to_string());
+                    assert!(number.is_some() || refusal.is_none(), "{refusal:?}");
+                    number.map(|number| signal(signal::Kind::Answer(Answer { number, refusal })))
                 }
                 other => panic!("unexpected {other:?}"),
             };

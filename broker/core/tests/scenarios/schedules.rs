@@ -62,3 +62,39 @@ fn schedules_can_be_listed_and_cancelled() {
     assert_eq!(texts(&rig.drain("q")), ["b"]);
     assert_eq!(rig.stored_bodies(), 0);
 }
+
+#[test]
+fn a_schedule_waits_while_the_index_is_full() {
+    let mut rig = Rig::with(|settings| settings.limits.index_bytes = 5 * 64);
+    rig.send_all([repeating("1", 10, -1)]);
+    rig.wait(1000);
+    let ready = rig.stats("q").map_or(0, |stats| stats.ready);
+    assert_eq!(ready, 5);
+}
+
+#[test]
+fn cancelling_schedules_frees_producers_that_wait_for_the_index() {
+    let mut rig = Rig::with(|settings| settings.limits.index_bytes = 2 * 64);
+    rig.send_all(
+        ["1", "2"].map(|text| tagged(queue("q"), text, "AMQ_SCHEDULED_DELAY", Value::Long(1_000_000))),
+    );
+    let producer = rig.connect();
+    let held = rig.ask(producer, send(0, None, message(queue("q"), "3")));
+    rig.send_all([tagged(
+        topic("ActiveMQ.Scheduler.Management"),
+        "4",
+        "AMQ_SCHEDULER_ACTION",
+        "REMOVEALL".into(),
+    )]);
+    rig.wait(1000);
+    assert_eq!(rig.reply(held), Some(Ok(Reply::Done)));
+}
+
+#[test]
+fn a_schedule_repeats_slowly_while_the_disk_is_full() {
+    let mut rig = Rig::with(|_| {});
+    rig.send_all([repeating("1", 10, -1)]);
+    rig.core().set_pressure(true, false);
+    rig.wait(2500);
+    assert_eq!(rig.stats("q").unwrap().ready, 3);
+}

@@ -21,8 +21,8 @@ pub use self::consumer::{Consumer, Received};
 use self::driver::Driver;
 use crate::codec::{
     Command, ConnectionId, ConnectionInfo, ConsumerId, ConsumerInfo, Exception, Key, LocalTransactionId,
-    Offer, ProducerId, ProducerInfo, RemoveInfo, SessionId, SessionInfo, ShutdownInfo,
-    TransactionId, TransactionInfo, TransactionOperation,
+    Offer, ProducerId, ProducerInfo, RemoveInfo, SessionId, SessionInfo, ShutdownInfo, TransactionId,
+    TransactionInfo, TransactionOperation,
 };
 use crate::message;
 use crate::stream::{StreamError, greet};

@@ -70,9 +70,11 @@ impl Consumer {
 
     async fn consume<W: Wire>(&self, thread: u16, total: &Cell<u64>) -> Result<(), Failure> {
         let name = format!("consumer-{thread}");
-        let client_id = self.client_id.clone().map(|id| if thread == 1 { id } else { format!("{id}-{thread}") });
+        let client_id =
+            self.client_id.clone().map(|id| if thread == 1 { id } else { format!("{id}-{thread}") });
         let mut wire = self.common.connect::<W>(client_id).await?;
-        let batch_size = if self.transacted || self.ack_mode == AckMode::Client { self.batch_size } else { 1 };
+        let batch_size =
+            if self.transacted || self.ack_mode == AckMode::Client { self.batch_size } else { 1 };
         let mut left = self.common.message_count;
         wire.subscribe(Subscription {
             selector: self.selector.clone(),
@@ -103,7 +105,8 @@ impl Consumer {
     /// Fails if nobody reads on, so that no message is consumed unseen.
     fn print(&self, name: &str, received: Received) -> Result<(), Failure> {
         let Received { id, text, bytes, is_redelivered } = received;
-        let bytes = bytes.filter(|_| self.bytes_as_text).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let bytes =
+            bytes.filter(|_| self.bytes_as_text).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         let verb = if is_redelivered { "Redelivered" } else { "Received" };
         writeln!(io::stdout(), "{name} {verb} {}", plain(&text.or(bytes).unwrap_or(id)))
             .map_err(|error| Failure::new(format!("cannot write to standard output: {error}")))

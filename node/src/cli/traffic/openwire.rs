@@ -144,7 +144,16 @@ impl Wire for OpenWire {
         let (node, client) = find(&url, &login, None).await?;
         let producer = format!("ID:ferrymq-{:032x}:1:1:1", fastrand::u128(..));
         let last_id = MessageId { producer, ..MessageId::default() };
-        Ok(Self { url, login, node, client, last_id, subscription: None, consumer: None, unacknowledged: Vec::new() })
+        Ok(Self {
+            url,
+            login,
+            node,
+            client,
+            last_id,
+            subscription: None,
+            consumer: None,
+            unacknowledged: Vec::new(),
+        })
     }
 
     async fn send(&mut self, messages: Vec<Message>, transacted: bool) -> Result<(), Failure> {
@@ -196,10 +205,12 @@ impl Wire for OpenWire {
         };
         match acknowledge.await {
             Ok(None) => {}
-            Ok(Some(transaction)) => client.commit(transaction).await.map_err(|error| match is_lost(&error) {
-                true => Failure::new(format!("the outcome of the last commit is unknown: {error}")),
-                false => error.into(),
-            })?,
+            Ok(Some(transaction)) => {
+                client.commit(transaction).await.map_err(|error| match is_lost(&error) {
+                    true => Failure::new(format!("the outcome of the last commit is unknown: {error}")),
+                    false => error.into(),
+                })?
+            }
             Err(error) => return self.recover(error).await.map(|()| 0),
         }
         Ok(batch.len() as u64)

@@ -51,7 +51,13 @@ pub struct Producer {
     /// JMSXGroupID.
     #[arg(long, visible_alias = "msgGroupID", value_name = "GROUP")]
     msg_group_id: Option<String>,
-    #[arg(long, visible_alias = "messagePriority", alias = "priority", value_name = "0-9", default_value_t = 4)]
+    #[arg(
+        long,
+        visible_alias = "messagePriority",
+        alias = "priority",
+        value_name = "0-9",
+        default_value_t = 4
+    )]
     #[arg(value_parser = value_parser!(u8).range(..=9))]
     message_priority: u8,
     #[arg(long, visible_alias = "disableMessageTimestamp", value_name = "BOOL", default_value_t = false)]
@@ -78,7 +84,9 @@ impl Producer {
         };
         let mut batch = Vec::new();
         for number in 0..self.common.message_count {
-            batch.push(self.message(body.cloned().unwrap_or_else(|| format!("test message: {number}").into())));
+            batch.push(
+                self.message(body.cloned().unwrap_or_else(|| format!("test message: {number}").into())),
+            );
             let count = batch.len();
             if count == batch_size || number + 1 == self.common.message_count {
                 wire.send(std::mem::take(&mut batch), self.transaction_batch_size > 0).await?;
@@ -108,7 +116,9 @@ impl Producer {
         } else if let Some(size) = size(self.text_message_size) {
             Some(FILLER.repeat(size.div_ceil(FILLER.len()))[..size].into())
         } else if let Some(url) = &self.payload_url {
-            Some(fetch(url).map_err(|error| Failure::mistake(format!("cannot read {url:?}: {error}")))?.into())
+            Some(
+                fetch(url).map_err(|error| Failure::mistake(format!("cannot read {url:?}: {error}")))?.into(),
+            )
         } else {
             self.message.as_deref().map(Body::from)
         })
@@ -125,5 +135,9 @@ fn fetch(url: &str) -> io::Result<String> {
         return Err(io::Error::other("write file:PATH or http://HOST/PATH"));
     };
     let text = io::read_to_string(source.take(BODY_BYTES_MAX + 1))?;
-    if text.len() as u64 > BODY_BYTES_MAX { Err(io::Error::other("it is larger than 1 GiB")) } else { Ok(text) }
+    if text.len() as u64 > BODY_BYTES_MAX {
+        Err(io::Error::other("it is larger than 1 GiB"))
+    } else {
+        Ok(text)
+    }
 }

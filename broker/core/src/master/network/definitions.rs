@@ -15,6 +15,7 @@ use crate::entry::QueueId;
 use crate::master::Master;
 use crate::master::routing::Filter;
 use crate::master::subscriptions::{SubscriptionName, name_of};
+use crate::message::Head;
 use crate::selector::Selector;
 use crate::{Destination, Refusal};
 
@@ -30,6 +31,29 @@ impl Master {
 
     pub(in crate::master) fn next_version(&self, name: &SubscriptionName) -> u64 {
         self.now.0.max(self.version(name).saturating_add(1))
+    }
+
+    /// Where a message goes that a peer has collected under `version`. `None` if that subscription has since been
+    /// ended or replaced. Refused if the news of it has not come yet, so that the peer keeps the message.
+    pub(super) fn subscription_for(
+        &self,
+        name: &SubscriptionName,
+        version: u64,
+        head: &Head,
+    ) -> Result<Option<QueueId>, Refusal> {
+        let fits = |id: &QueueId| {
+            let queue = &self.queues[id];
+            queue.definition().is_some_and(|own| own.version == version)
+                || (self.network.ended.version(name) <= version
+                    && queue.filter.as_ref().is_some_and(|filter| filter.selects(&head.destination, head)))
+        };
+        match self.names.subscriptions.get(name).copied().filter(fits) {
+            None if self.version(name) <= version => Err(Refusal::InvalidDestination(format!(
+                "the durable subscription {:?} of client {:?} is not known here yet",
+                name.1, name.0
+            ))),
+            found => Ok(found),
+        }
     }
 
     /// Tells `only`, or every peer, of a subscription to `topic`, or with no topic of an ending.
@@ -79,7 +103,8 @@ impl Master {
         }
         self.spread(None, Some(topic), &definition);
         let id = self.create_durable_queue(topic, Some(definition));
-        self.attach_subscriber_proxies(id, name);
+        let waiting: Vec<_> = self.subscriber_proxies(name).map(|(_, key)| key).collect();
+        waiting.into_iter().for_each(|key| self.attach(key, id));
         id
     }
 
@@ -98,8 +123,24 @@ impl Master {
 
     /// The subscriber is here, so the subscription reaches out from here.
     pub(in crate::master) fn bring_home(&mut self, id: QueueId) {
+        self.outbid(id);
         if let Some(definition) = self.definition(id).filter(|definition| !definition.reach.is_empty()) {
             self.redefine(id, pb::DurableSubscription { reach: Vec::new(), ..definition });
+        }
+    }
+
+    /// A subscriber that is connected has the last word. Of two that are, the one at the broker of the greater name
+    /// has it until it leaves.
+    pub(super) fn outbid(&mut self, id: QueueId) {
+        let Some(own) = self.definition(id) else { return };
+        let name = name_of(&own);
+        if self.subscriber_proxies(name).any(|(origin, _)| *origin > *self.settings.broker_name) {
+            return;
+        }
+        if let Some(rival) = self.queues.get_mut(&id).and_then(|queue| queue.forwarding.rival_version.take())
+        {
+            let version = rival.saturating_add(1).max(own.version);
+            self.redefine(id, pb::DurableSubscription { version, ..own });
         }
     }
 
@@ -119,7 +160,10 @@ impl Master {
     ) {
         let ended = pb::DurableSubscription { client_id, name, version, ..Default::default() };
         self.network.ended.add(&ended);
-        self.spread(None, None, &ended);
+        // One that is too old to be kept would be news again each time it came round.
+        if self.network.ended.version(&name_of(&ended)) == version {
+            self.spread(None, None, &ended);
+        }
         self.journal.write(Kind::EndSubscription(ended));
     }
 
@@ -151,12 +195,11 @@ impl Master {
                 }
             }
             _ if !is_newer => {}
-            // A subscriber that is connected has the last word.
-            (Some((id, own)), _) if self.queues[&id].is_attended() => {
-                self.redefine(
-                    id,
-                    pb::DurableSubscription { version: heard.version.saturating_add(1), ..own },
-                );
+            (Some((id, _)), _) if self.queues[&id].is_attended() => {
+                self.with_queue(id, |queue| {
+                    queue.forwarding.rival_version = queue.forwarding.rival_version.max(Some(heard.version))
+                });
+                self.outbid(id);
             }
             (own, Some(topic)) => {
                 if own.is_none() {

@@ -49,7 +49,8 @@ impl Master {
         }
         let queue = match (&transfer.subscription, head.destination.kind) {
             (Some(named), _) => {
-                self.names.subscriptions.get(&(named.client_id.clone(), named.name.clone())).copied()
+                let name = (named.client_id.clone(), named.name.clone());
+                self.subscription_for(&name, transfer.subscription_version, head)?
             }
             (None, DestinationKind::Queue) => Some(self.checked_queue(&head.destination)?),
             (None, DestinationKind::TemporaryQueue) => self.names.queue(&head.destination),
@@ -115,7 +116,10 @@ impl Master {
         targets: Vec<Target>,
     ) {
         let mut entry = Entry::new(head, body, self.now);
-        entry.failures = transfer.redeliveries.try_into().unwrap_or(u16::MAX);
+        entry.failures = transfer.failures.try_into().unwrap_or(u16::MAX);
+        if transfer.suspect {
+            entry = entry.as_suspect();
+        }
         let own_name = &self.settings.broker_name;
         // What comes unasked is as free as a message sent here, unless it has come full circle.
         if is_topic_copy(transfer, head) || (transfer.addressee.is_empty() && !head.path.contains(own_name)) {

@@ -11,6 +11,7 @@ mod interest;
 mod outbound;
 mod proxy;
 mod stranding;
+mod window;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,6 +23,7 @@ pub(super) use interest::{Demand, InterestKey};
 pub(super) use proxy::Proxy;
 pub(super) use stranding::{Addressee, Forwarding};
 
+use super::queue::Queue;
 use super::send::Origin;
 use super::{Answer, Master};
 use crate::bridge::{BridgeCommand, HOPS_MAX, LinkStats, NetworkStats, Pauses, Peering, Signal, signal};
@@ -63,6 +65,16 @@ impl Link {
         self.peering.dialed || self.peering.rules.duplex
     }
 
+    /// Whether it forwards this whether or not anybody wants it.
+    fn sends_unasked(&self, destination: &Destination) -> bool {
+        self.static_include().any(|pattern| pattern.matches(destination))
+    }
+
+    fn static_include(&self) -> impl Iterator<Item = Destination> {
+        let named = self.peering.rules.static_include.iter().cloned().flat_map(Destination::try_from);
+        named.filter(|name| self.peering.dialed && self.coverage.may_serve(name))
+    }
+
     fn receives(&self) -> bool {
         !self.peering.dialed || self.peering.rules.duplex
     }
@@ -94,6 +106,18 @@ impl Network {
 
     pub fn carries(&self, link: ConnectionId, destination: &Destination) -> bool {
         self.links.get(&link).is_some_and(|link| link.coverage.carries(destination))
+    }
+
+    /// Whether the link's proxies may take from the queue.
+    pub fn may_drain(&self, link: ConnectionId, queue: &Queue) -> bool {
+        let Some(Link { coverage, .. }) = self.links.get(&link) else { return false };
+        match &queue.filter {
+            None => coverage.carries(&queue.destination),
+            // An outbox has no topics, and is filled only with what its link carries.
+            Some(filter) => {
+                filter.topics.is_empty() || filter.topics.iter().any(|topic| coverage.may_serve(topic))
+            }
+        }
     }
 
     fn link(&self, id: ConnectionId, allowed: fn(&Link) -> bool) -> Result<&Link, Refusal> {

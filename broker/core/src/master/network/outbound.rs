@@ -9,11 +9,13 @@ use std::time::Duration;
 use ferrymq_proto::network::SubscriptionName;
 use ferrymq_proto::record::{self as pb, record::Kind};
 
+use super::Addressee;
 use crate::bridge::{Answer, LinkStats, Peering, Transfer};
 use crate::command::{ConnectionId, ConsumerId, Delivery, Event};
 use crate::durable::LinkKey;
 use crate::entry::{Entry, Position, QueueId};
 use crate::master::consumer::ConsumerKey;
+use crate::master::queue::Queue;
 use crate::master::stock::Amount;
 use crate::master::{Master, Waiter};
 use crate::{Effect, Refusal, Sequence};
@@ -42,8 +44,9 @@ struct Tie {
     queue: QueueId,
     position: Position,
     durable: bool,
-    /// Whose window it takes room in, and how much.
-    proxy: Option<(ConsumerKey, Amount)>,
+    proxy: Option<ConsumerKey>,
+    /// Whose window it takes room in.
+    addressee: Addressee,
     answered: bool,
 }
 
@@ -89,19 +92,29 @@ impl Master {
     }
 
     pub(super) fn adopt_tie(&mut self, link: LinkKey, number: u64, queue: QueueId, position: Position) {
+        let Some(addressee) = self.ledger(link).map(|ledger| Addressee::named(&ledger.name.peer)) else {
+            return;
+        };
         if let Some(entry) = self.entry(queue, position) {
-            self.with_queue(queue, |queue| queue.stock.hold(&entry));
+            self.with_queue(queue, |queue| {
+                queue.stock.hold(&entry);
+                *queue.forwarding.tied.over((link, addressee)) += Amount::of(entry.size);
+            });
         }
-        let tie = Tie { queue, position, durable: true, proxy: None, answered: false };
+        let tie = Tie { queue, position, durable: true, proxy: None, addressee, answered: false };
         self.ledger(link).map(|ledger| ledger.ties.insert(number, tie));
     }
 
     /// Gives an entry that is held to a proxy.
     pub(in crate::master) fn tie(&mut self, key: ConsumerKey, queue: QueueId, entry: Entry) {
-        let (link, position, amount) =
-            (self.network.links[&key.0].key, entry.position, Amount::of(entry.size));
-        if let Some(proxy) = self.consumers.get_mut(&key).and_then(|consumer| consumer.proxy.as_mut()) {
-            proxy.unanswered += amount;
+        let proxy = self.consumers[&key].proxy.as_ref().expect("only a proxy ties");
+        let ((link, addressee), position) = (proxy.window, entry.position);
+        if let Some(queue) = self.queues.get_mut(&queue) {
+            *queue.forwarding.tied.over((link, addressee)) += Amount::of(entry.size);
+            // It has made room for what a bridge brings.
+            if std::mem::take(&mut queue.holds_producers) {
+                self.admission.message_left(true);
+            }
         }
         let durable = self.is_durable(queue, position);
         let ledger = self.ledger(link).expect("a link has its ledger");
@@ -109,7 +122,7 @@ impl Master {
         ledger.next_number += 1;
         ledger
             .ties
-            .insert(number, Tie { queue, position, durable, proxy: Some((key, amount)), answered: false });
+            .insert(number, Tie { queue, position, durable, proxy: Some(key), addressee, answered: false });
         let next_to_go = ledger.logged_below == number;
         if durable {
             self.journal.write(Kind::Tie(pb::Tie {
@@ -150,14 +163,27 @@ impl Master {
                 self.untie(link, number);
                 continue;
             };
-            let proxy = tie.proxy.and_then(|(key, _)| self.consumers.get(&key)?.proxy.as_ref());
+            let proxy = tie.proxy.and_then(|key| self.consumers.get(&key)?.proxy.as_ref());
             let redeliveries = queue.stock.view(self.durable.queue(tie.queue)).redeliveries(&entry);
             let subscription = queue
                 .definition()
                 .map(|own| SubscriptionName { client_id: own.client_id.clone(), name: own.name.clone() });
-            // With its proxy gone, the message is the peer's to place.
-            let addressee =
-                proxy.map_or(&self.network.links[&connection].peering.peer, |proxy| &proxy.origin).clone();
+            let to = &self.network.links[&connection];
+            let addressee = match proxy {
+                Some(proxy) => proxy.origin.clone(),
+                None if subscription.is_none() && to.sends_unasked(&queue.destination) => String::new(),
+                // With its proxy gone, the message is the peer's to place.
+                None => to.peering.peer.clone(),
+            };
+            let transfer = Transfer {
+                number,
+                floor,
+                subscription,
+                addressee,
+                failures: entry.failures.into(),
+                suspect: redeliveries > 0,
+                subscription_version: queue.definition().map_or(0, |own| own.version),
+            };
             let delivery = Delivery {
                 consumer: ConsumerId(0),
                 sequence: entry.sequence(),
@@ -165,7 +191,7 @@ impl Master {
                 queue: queue.filter.is_none().then(|| queue.destination.clone()),
                 redeliveries,
                 starts_group: false,
-                transfer: Some(Box::new(Transfer { number, floor, subscription, addressee, redeliveries })),
+                transfer: Some(Box::new(transfer)),
             };
             self.effects.push(Effect::Tell(connection, Event::Delivery(delivery)));
         }
@@ -175,19 +201,29 @@ impl Master {
     fn untie(&mut self, link: LinkKey, number: u64) -> Option<(QueueId, Entry)> {
         let tie = self.ledger(link)?.ties.get_mut(&number).filter(|tie| !tie.answered)?;
         tie.answered = true;
-        let Tie { queue, position, durable, proxy, .. } = *tie;
+        let Tie { queue, position, durable, addressee, .. } = *tie;
         if durable {
             self.journal.write(Kind::Untie(pb::Tie { link: link.0, number, place: None }));
             self.eventually(Waiter::Untied(link, number));
         } else {
             self.untied(link, number);
         }
-        if let Some((key, amount)) = proxy {
-            self.change_credit(key, |consumer| {
-                consumer.proxy.iter_mut().for_each(|proxy| proxy.unanswered -= amount)
-            });
+        let entry = self.entry(queue, position)?;
+        self.with_queue(queue, |queue| {
+            *queue.forwarding.tied.over((link, addressee)) -= Amount::of(entry.size)
+        });
+        self.unchoke(queue);
+        Some((queue, entry))
+    }
+
+    /// The queue has been deleted, so its transfers may never be sent, and need no answers.
+    pub(in crate::master) fn untie_all(&mut self, id: QueueId, queue: &Queue) {
+        for link in queue.forwarding.tied.links() {
+            let ties = self.network.ledgers[&link].ties.iter().filter(|(_, tie)| tie.queue == id);
+            for number in ties.map(|(&number, _)| number).collect::<Vec<_>>() {
+                self.untie(link, number);
+            }
         }
-        self.entry(queue, position).map(|entry| (queue, entry))
     }
 
     pub(in crate::master) fn untied(&mut self, link: LinkKey, number: u64) {

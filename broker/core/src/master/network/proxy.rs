@@ -6,38 +6,37 @@
 use std::collections::BTreeMap;
 
 use super::interest::Way;
-use super::{Addressee, Demand, InterestKey};
+use super::window::{Tied, Window};
+use super::{Addressee, Demand, InterestKey, Link};
 use crate::Destination;
+use crate::bridge::Peering;
 use crate::command::{ConnectionId, ConsumerId, Seen, Subscription};
 use crate::entry::QueueId;
 use crate::master::Master;
 use crate::master::consumer::{Consumer, ConsumerKey};
 use crate::master::routing::{Filter, Target};
-use crate::master::stock::Amount;
 use crate::master::subscriptions::SubscriptionName;
 use crate::message::Head;
 use crate::selector::Selector;
 use crate::trie::Trie;
 
-/// What a proxy may have unanswered, give or take one message. The peer holds as much in memory if it is full.
-const WINDOW_BYTES: u64 = 4 << 20;
 /// The priority of the nearest proxies where local consumers go first, as on Classic.
 const DECREASED_PRIORITY: i8 = -5;
 
 pub(in crate::master) struct Proxy {
     /// The broker whose consumers it stands for; empty if it forwards unasked.
     pub origin: String,
-    pub unanswered: Amount,
+    pub(super) window: Window,
     prefetch: u32,
 }
 
 impl Proxy {
-    pub fn has_credit(&self) -> bool {
-        self.unanswered.messages < self.prefetch.into() && self.unanswered.bytes < WINDOW_BYTES
+    pub fn has_credit(&self, tied: &Tied) -> bool {
+        tied.has_room(self.window, self.prefetch)
     }
 
     pub fn addressee(&self) -> Addressee {
-        Addressee::named(&self.origin)
+        self.window.1
     }
 }
 
@@ -136,7 +135,7 @@ impl Master {
         queues: Vec<QueueId>,
     ) -> ConsumerKey {
         let key = ConsumerKey(link, ConsumerId(self.allocate(1).0));
-        let rules = &self.network.links[&link].peering.rules;
+        let Link { key: link, peering: Peering { rules, .. }, .. } = &self.network.links[&link];
         let priority =
             if rules.decrease_consumer_priority { DECREASED_PRIORITY } else { 0 } - (hops - 1) as i8;
         let mut consumer = Consumer::new(
@@ -146,7 +145,7 @@ impl Master {
         );
         consumer.proxy = Some(Proxy {
             origin: origin.to_owned(),
-            unanswered: Amount::default(),
+            window: (*link, Addressee::named(origin)),
             prefetch: rules.prefetch,
         });
         self.install_consumer(key, consumer, queues);
@@ -179,10 +178,7 @@ impl Master {
     }
 
     pub(super) fn add_static_proxies(&mut self, id: ConnectionId) {
-        let link = &self.network.links[&id];
-        let named = link.peering.rules.static_include.iter().cloned().flat_map(Destination::try_from);
-        let named: Vec<_> =
-            named.filter(|name| link.peering.dialed && link.coverage.may_serve(name)).collect();
+        let named: Vec<_> = self.network.links[&id].static_include().collect();
         for (number, destination) in (0..).zip(named) {
             self.serve(
                 &InterestKey { origin: String::new(), id: number },
@@ -192,14 +188,19 @@ impl Master {
         }
     }
 
-    /// A durable subscription has been made here that a subscriber elsewhere may be waiting for.
-    pub(super) fn attach_subscriber_proxies(&mut self, id: QueueId, name: SubscriptionName) {
+    /// Those that stand for a durable subscriber elsewhere, each with its broker.
+    pub(super) fn subscriber_proxies(
+        &self,
+        name: SubscriptionName,
+    ) -> impl Iterator<Item = (&str, ConsumerKey)> {
         let first = Purpose { queue: Err(name), selector: None, origin: String::new(), hops: 0, alone: None };
-        let waiting = self.network.links.values().flat_map(|link| {
-            link.proxies.queues.range(&first..).take_while(|(purpose, _)| purpose.queue == first.queue)
-        });
-        let keys: Vec<_> = waiting.map(|(_, &(key, _))| key).collect();
-        keys.into_iter().for_each(|key| self.attach(key, id));
+        let mut found = Vec::new();
+        for link in self.network.links.values() {
+            let named =
+                link.proxies.queues.range(&first..).take_while(|(purpose, _)| purpose.queue == first.queue);
+            found.extend(named.map(|(purpose, &(key, _))| (purpose.origin.as_str(), key)));
+        }
+        found.into_iter()
     }
 
     /// The links that a topic message goes on by.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::window::Tied;
 use crate::entry::{Entry, QueueId};
 use crate::master::Master;
 use crate::master::class::Class;
@@ -29,7 +30,7 @@ impl Addressee {
     }
 }
 
-/// One queue's part in this.
+/// One queue's part in the network.
 #[derive(Default)]
 pub(in crate::master) struct Forwarding {
     /// The entries that are only passing through. After a failover they count as stranded.
@@ -40,6 +41,9 @@ pub(in crate::master) struct Forwarding {
     review: Option<Timestamp>,
     /// A consumer has left, and nothing counts as stranded until the review.
     patient: bool,
+    pub tied: Tied,
+    /// The version of another definition of this durable subscription, which its subscriber has yet to outbid.
+    pub(super) rival_version: Option<u64>,
 }
 
 impl Forwarding {
@@ -90,6 +94,9 @@ impl Master {
     }
 
     pub(in crate::master) fn consumer_left(&mut self, id: QueueId) {
+        if self.queues.get(&id).is_some_and(|queue| queue.is_attended()) {
+            self.outbid(id);
+        }
         let Some(queue) = self.queues.get_mut(&id).filter(|_| !self.network.links.is_empty()) else { return };
         // A review that is due already is not put off, or consumers that come and go could put it off for ever.
         if queue.forwarding.review.is_none() {
