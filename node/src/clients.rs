@@ -82,6 +82,10 @@ impl Clients {
         Self { admission, broker, openwire, grpc, stop, accepting: false.into() }
     }
 
+    pub fn addresses(listen: &Listen) -> impl Iterator<Item = &Address> {
+        Protocol::ALL.into_iter().filter_map(|protocol| protocol.listener(listen).1)
+    }
+
     pub async fn bind(listen: &Listen) -> Result<Vec<Port>, BindError> {
         let mut ports = Vec::new();
         for protocol in Protocol::ALL {

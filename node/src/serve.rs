@@ -56,6 +56,7 @@ pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
     let scratch = Scratch::open(&config.store.dir, config.scratch).map_err(mastership::Error::from)?;
     let (events, receiver) = ferrymq_log::channel();
     let (broker, core) = Broker::new(config.broker.clone(), scratch, receiver);
+    let broker = broker.with_users(config.users.clone());
     let mut core = tokio::spawn(core);
     let network = ferrymq_network::Network::new(broker.clone(), config.network.clone());
     tokio::spawn(network.clone().run());
@@ -126,6 +127,8 @@ fn announce(config: &Config) {
     for (purpose, address) in listeners.chain(Ports::wanted(config)) {
         if address.is_loopback() {
             info!("listening for {purpose} on {address}");
+        } else if !config.users.is_empty() && Clients::addresses(listen).any(|client| client == address) {
+            warn!("listening for {purpose} on {address}, without encryption");
         } else {
             warn!("listening for {purpose} on {address}, without authentication or encryption");
         }

@@ -6,6 +6,9 @@
 mod driver;
 mod link;
 mod reader;
+mod users;
+
+use std::sync::Arc;
 
 use ferrymq_core::bridge::NetworkStats;
 use ferrymq_core::command::{Command, ConnectionId};
@@ -18,6 +21,7 @@ use ferrymq_store::Scratch;
 use tokio::sync::{mpsc, oneshot, watch};
 
 pub use link::{Closed, Commands, Events, Link};
+pub use users::{LoginRefused, Password, Secret, Users};
 
 /// The node cannot go on serving.
 #[derive(Debug, thiserror::Error)]
@@ -47,6 +51,7 @@ enum Input {
 pub struct Broker {
     mailbox: mpsc::UnboundedSender<Input>,
     serving: watch::Receiver<Option<Epoch>>,
+    users: Arc<Users>,
 }
 
 impl Broker {
@@ -60,7 +65,12 @@ impl Broker {
         let (mailbox, inputs) = mpsc::unbounded_channel();
         let (announce, serving) = watch::channel(None);
         let driver = driver::Driver::new(settings, scratch, mailbox.clone(), announce);
-        (Self { mailbox, serving }, driver.run(events, inputs))
+        (Self { mailbox, serving, users: Arc::default() }, driver.run(events, inputs))
+    }
+
+    /// Makes the links of this handle and its clones ask for a login.
+    pub fn with_users(self, users: Arc<Users>) -> Self {
+        Self { users, ..self }
     }
 
     /// The epoch that this node is serving as master, if any.
@@ -68,8 +78,15 @@ impl Broker {
         self.serving.clone()
     }
 
-    /// `None` unless serving. The link lasts no longer than the epoch.
+    /// `None` unless serving. The link lasts no longer than the epoch, and begins with [`Commands::log_in`].
     pub async fn connect(&self) -> Option<Link> {
+        let mut link = self.connect_trusted().await?;
+        link.commands.require_login(&self.users);
+        Some(link)
+    }
+
+    /// For what the node does of its own accord, such as dialing a bridge. It needs no login.
+    pub async fn connect_trusted(&self) -> Option<Link> {
         self.ask(Input::Connect).await
     }
 

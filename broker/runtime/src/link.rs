@@ -4,7 +4,9 @@
 //! producer or a client that does not read costs bounded memory, and slows only its own socket.
 
 use std::collections::VecDeque;
+use std::fmt::Display;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrymq_core::Request;
 use ferrymq_core::bridge::BridgeCommand;
@@ -15,7 +17,7 @@ use futures_util::future::BoxFuture;
 use tokio::sync::{Semaphore, mpsc, watch};
 
 use crate::reader::Reader;
-use crate::{BrokerError, Input};
+use crate::{BrokerError, Input, LoginRefused, Users};
 
 const BUDGET_BYTES: usize = 4 << 20;
 /// What joining adds: a bridge serves many destinations, and those that are held must not stop the rest.
@@ -71,7 +73,8 @@ impl Outlet {
             ended,
             mailbox: mailbox.clone(),
         };
-        let commands = Commands { id, mailbox, budget: Arc::clone(&budget) };
+        let commands =
+            Commands { id, mailbox, budget: Arc::clone(&budget), users: None, may_open: false.into() };
         (Self { events: sender, budget, _alive: alive }, Link { broker_id, epoch, commands, events })
     }
 
@@ -95,9 +98,30 @@ pub struct Commands {
     id: ConnectionId,
     mailbox: mpsc::UnboundedSender<Input>,
     budget: Arc<Semaphore>,
+    /// `None` if no login is needed.
+    users: Option<Arc<Users>>,
+    may_open: AtomicBool,
 }
 
 impl Commands {
+    pub(crate) fn require_login(&mut self, users: &Arc<Users>) {
+        self.users = (!users.is_empty()).then(|| Arc::clone(users));
+    }
+
+    /// Must succeed before each [`Command::Open`], which otherwise fails as [`Closed`]. A refusal has been logged
+    /// and delayed: tell the client, and close its socket.
+    pub async fn log_in(
+        &self,
+        peer: impl Display,
+        user: Option<&str>,
+        password: Option<&str>,
+    ) -> Result<(), LoginRefused> {
+        let Some(users) = &self.users else { return Ok(()) };
+        let verdict = users.check(peer, user, password).await;
+        self.may_open.store(verdict.is_ok(), Ordering::Relaxed);
+        verdict
+    }
+
     /// Waits while the connection has too much unfinished work: keep taking [`Events`] meanwhile. A cancelled call
     /// sends nothing.
     pub async fn send(&self, request: Option<RequestId>, command: Command) -> Result<(), Closed> {
@@ -108,6 +132,9 @@ impl Commands {
             Command::Bridge(BridgeCommand::Join(_)) => {
                 self.budget.add_permits(BRIDGE_BUDGET_BYTES);
                 0
+            }
+            Command::Open(_) if self.users.is_some() && !self.may_open.swap(false, Ordering::Relaxed) => {
+                return Err(Closed);
             }
             _ => 0,
         };

@@ -20,8 +20,8 @@ impl Bridge for Network {
     type CarryStream = BoxStream<'static, Result<Frame, Status>>;
 
     async fn carry(&self, request: Request<Streaming<Frame>>) -> Result<Response<Self::CarryStream>, Status> {
-        let carrier =
-            Carrier::connect(self).await.map_err(|ending| Status::unavailable(ending.to_string()))?;
+        let carrier = Carrier::new(self, self.broker.connect().await)
+            .map_err(|ending| Status::unavailable(ending.to_string()))?;
         let address = request.extensions().get().map(SocketAddr::to_string).unwrap_or_default();
         let (network, mut reader) = (self.clone(), Reader(request.into_inner()));
         let (writer, frames) = Writer::new();
@@ -48,6 +48,10 @@ async fn serve(
             return ending;
         }
     };
+    // A stranger gets no entry in the roster.
+    if let Err(ending) = carrier.log_in(&hello, address).await {
+        return ending;
+    }
     let peer = hello.broker.clone();
     let end = End::Accepted { bridge: hello.bridge.clone(), peer: peer.clone() };
     let handshake = async {

@@ -28,9 +28,16 @@ pub(crate) struct Carrier {
 }
 
 impl Carrier {
-    pub async fn connect(network: &Network) -> Result<Self, Ending> {
-        let link = network.broker.connect().await.ok_or(Ending::NotMaster)?;
-        Ok(Self { network: network.clone(), link, packer: Packer::default() })
+    pub fn new(network: &Network, link: Option<Link>) -> Result<Self, Ending> {
+        Ok(Self { network: network.clone(), link: link.ok_or(Ending::NotMaster)?, packer: Packer::default() })
+    }
+
+    /// For the side that has been dialed, before it joins.
+    pub async fn log_in(&mut self, peer: &Hello, address: &str) -> Result<(), Ending> {
+        let login = self.link.commands.log_in(address, peer.user.as_deref(), peer.password.as_deref());
+        login
+            .await
+            .map_err(|refused| Ending::Refused(format!("{refused}; set user and password in [[bridge]]")))
     }
 
     pub fn hello(&self) -> Hello {
@@ -50,7 +57,7 @@ impl Carrier {
         address: &str,
         dialed: Option<(String, Rules)>,
     ) -> Result<(), Ending> {
-        let Hello { version, broker, broker_id, epoch, bridge, rules } = peer;
+        let Hello { version, broker, broker_id, epoch, bridge, rules, .. } = peer;
         if version != VERSION {
             return Err(Ending::Version(version));
         }

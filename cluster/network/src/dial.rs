@@ -84,10 +84,12 @@ impl Dialer {
 
     /// Makes a link through one node and carries it. Returns whether it lasted long enough to end an outage.
     async fn call(&self, end: &End, node: &str) -> Result<bool, Ending> {
-        let mut carrier = Carrier::connect(&self.network).await?;
-        let Bridge { name, rules, .. } = self.bridge.clone();
+        let mut carrier = Carrier::new(&self.network, self.network.broker.connect_trusted().await)?;
+        let Bridge { name, rules, login, .. } = self.bridge.clone();
+        let (user, password) = login.map(|(user, password)| (user, password.0)).unzip();
         let (writer, frames) = Writer::new();
-        let hello = Hello { bridge: name.clone(), rules: Some(rules.clone()), ..carrier.hello() };
+        let hello =
+            Hello { bridge: name.clone(), rules: Some(rules.clone()), user, password, ..carrier.hello() };
         writer.write(Frame { hello: Some(hello), ..Frame::default() }).await?;
         let tasks = Tasks::default();
         let _hang_up = tasks.0.clone().drop_guard();

@@ -120,7 +120,7 @@ impl Network {
         if !links.iter().any(|link| link.stats.bridge == bridge) {
             return Err(OrderError::Unknown(bridge.to_owned()));
         }
-        let mut link = self.broker.connect().await.ok_or(OrderError::NotMaster)?;
+        let mut link = self.broker.connect_trusted().await.ok_or(OrderError::NotMaster)?;
         for command in [carrier::open("operator"), Command::Bridge(command)] {
             link.commands.send(Some(RequestId(0)), command).await.map_err(|_| OrderError::NotMaster)?;
             let Some(Event::Reply { result, .. }) = link.events.next().await else {

@@ -1,5 +1,6 @@
 //! The bridges that a broker dials.
 
+use ferrymq_broker::Password;
 use ferrymq_client::url::BrokerUrl;
 use ferrymq_core::bridge::Rules;
 
@@ -20,4 +21,6 @@ pub struct Bridge {
     /// Each broker gets a link of its own. A bridge never gives up, so limits on attempts and waiting do not apply.
     pub remotes: Vec<BrokerUrl>,
     pub rules: Rules,
+    /// A user of the remote brokers, and its password.
+    pub login: Option<(String, Password)>,
 }

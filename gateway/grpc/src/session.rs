@@ -70,11 +70,16 @@ async fn open(
         0 => Duration::MAX,
         millis => Duration::from_millis(millis.into()).max(HEARTBEAT_MIN),
     };
+    let Link { commands, mut events, .. } = broker.connect().await.ok_or_else(not_master)?;
+    if let Err(error) = commands.log_in(peer, open.user.as_deref(), open.password.as_deref()).await {
+        let refusal = pb::Refusal { code: pb::refusal::Code::LoginRefused.into(), reason: error.to_string() };
+        let reply = Kind::Reply(pb::Reply { id, refusal: Some(refusal) });
+        return Ok(stream::iter([Ok(reply), Err(Status::unauthenticated(error.to_string()))]).boxed());
+    }
     let (translator, command) = match Translator::open(open, peer) {
         Ok(opening) => opening,
         Err(refusal) => return refuse(refusal),
     };
-    let Link { commands, mut events, .. } = broker.connect().await.ok_or_else(not_master)?;
     commands.send(Some(OWN), command).await.map_err(|_| not_master())?;
     match events.next().await {
         Some(Event::Reply { result: Ok(_), .. }) => is_open.store(true, Ordering::Relaxed),

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use tracing_subscriber::EnvFilter;
 
 use super::{Failure, block_on, output};
-use crate::config::Config;
+use crate::config::{Config, read_password};
 use crate::{dev_cluster, serve, signals};
 
 #[derive(clap::Subcommand)]
@@ -34,6 +34,8 @@ pub enum Command {
         #[arg(long, short, value_name = "FILE")]
         config: PathBuf,
     },
+    /// Read a password from standard input, and print a password_hash for it.
+    HashPassword,
 }
 
 impl Command {
@@ -44,6 +46,10 @@ impl Command {
                 let (file, broker, mode) = (file.display(), broker.broker_name, ha.summary());
                 output::say(format!("{file} is valid: broker {broker:?}, node {node:?}, {mode}"))
             }
+            Self::HashPassword if io::stdin().is_terminal() => Err(Failure::mistake(
+                "pipe the password in, so that it is not shown: read -rs P && echo \"$P\" | ferrymq hash-password",
+            )),
+            Self::HashPassword => output::say(read_password(io::stdin()).map_err(Failure::mistake)?.hash()),
             Self::Serve { config, supervised } => {
                 let config = config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
                 start_logging()?;

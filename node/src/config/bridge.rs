@@ -1,5 +1,7 @@
 //! `[[bridge]]`: the other brokers that this one dials, and what it forwards to them.
 
+use std::path::Path;
+
 use ferrymq_client::url::{BrokerUrl, Scheme};
 use ferrymq_core::bridge::{HOPS_MAX, Rules, Scope};
 use ferrymq_core::{Destination, DestinationKind};
@@ -11,10 +13,10 @@ use super::reader::{Result, Table, Value};
 const PREFETCH: u32 = 1000;
 const PREFETCH_MAX: u32 = 65535;
 
-pub(super) fn read(root: &mut Table) -> Result<Vec<Bridge>> {
+pub(super) fn read(root: &mut Table, base: &Path) -> Result<Vec<Bridge>> {
     let mut bridges: Vec<Bridge> = Vec::new();
     for mut table in root.each("bridge", Ok)? {
-        let bridge = bridge(&mut table)?;
+        let bridge = bridge(&mut table, base)?;
         if bridges.iter().any(|earlier| earlier.name == bridge.name) {
             return Err(table.blame(&["name"], "an earlier bridge has this name; give each its own"));
         }
@@ -23,7 +25,7 @@ pub(super) fn read(root: &mut Table) -> Result<Vec<Bridge>> {
     Ok(bridges)
 }
 
-fn bridge(table: &mut Table) -> Result<Bridge> {
+fn bridge(table: &mut Table, base: &Path) -> Result<Bridge> {
     let (name, remotes) = (table.read("name", name)?, table.read("uri", remotes)?);
     let network_ttl = table.read("network_ttl", hops)?;
     let ttls = [table.read("message_ttl", hops)?, table.read("consumer_ttl", hops)?];
@@ -44,8 +46,12 @@ fn bridge(table: &mut Table) -> Result<Bridge> {
         static_include: stored(&always),
         prefetch: table.read("prefetch", prefetch)?.unwrap_or(PREFETCH),
     };
+    let (user, password) = (table.read("user", Value::text)?, super::users::password(table, base)?);
     table.refuse_unknown()?;
 
+    if user.is_some() != password.is_some() {
+        return Err(table.blame(&["user", "password", "password_file"], "give both a user and a password"));
+    }
     if ttls.iter().all(Option::is_some) {
         table
             .refuse(&["network_ttl"], "has no effect beside both message_ttl and consumer_ttl; remove it")?;
@@ -61,6 +67,7 @@ fn bridge(table: &mut Table) -> Result<Bridge> {
         name: name.ok_or_else(|| table.problem("give it a name: name = \"to-hub\""))?,
         remotes: remotes.ok_or_else(|| table.problem("say where it leads: uri = \"grpc://HOST:61620\""))?,
         rules,
+        login: user.zip(password),
     })
 }
 
@@ -202,6 +209,7 @@ mod tests {
             ("network_ttl = 0", "from 1 to 32"),
             ("message_ttl = 33", "\"unlimited\""),
             ("networkTTL = 2", "did you mean network_ttl?"),
+            ("user = 'u'", "both a user and a password"),
             ("prefetch = 0", "from 1 to 65535"),
             ("include = 'queue://a'", "square brackets"),
             ("include = ['orders']", "\"queue://NAME\" or"),

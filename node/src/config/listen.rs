@@ -83,7 +83,7 @@ impl Listen {
     }
 }
 
-pub(super) fn read(mut table: Table, allow_anonymous: bool) -> Result<Listen> {
+pub(super) fn read(mut table: Table, allow_anonymous: bool, has_users: bool) -> Result<Listen> {
     for key in UNSUPPORTED {
         if let Some(value) = table.get(key).filter(|value| !matches!(value.boolean(), Ok(false))) {
             return Err(
@@ -102,11 +102,17 @@ pub(super) fn read(mut table: Table, allow_anonymous: bool) -> Result<Listen> {
             Some(value) => address(value, &host)?,
             None => Some(Address { host: host.clone(), port: default_port }),
         };
-        match (&address, given.or(shared.clone())) {
-            (Some(address), Some(cause)) if !address.is_loopback() && !allow_anonymous => {
+        let remedy = match (key, has_users) {
+            _ if allow_anonymous => None,
+            ("http", _) => Some("the HTTP port has no logins; set http = \"127.0.0.1:8161\""),
+            (_, false) => Some("there are no users; add a [[user]], listen on 127.0.0.1"),
+            (_, true) => None,
+        };
+        match (&address, given.or(shared.clone()), remedy) {
+            (Some(address), Some(cause), Some(remedy)) if !address.is_loopback() => {
                 Err(cause.problem(format!(
-                    "anyone who can reach {address} would be let in, as this version has no users; listen on \
-                 127.0.0.1, or put allow_anonymous = true at the top of the file"
+                    "anyone who can reach {address} would be let in, as {remedy}, or put allow_anonymous = true at \
+                     the top of the file"
                 )))
             }
             _ => Ok(address),

@@ -10,17 +10,21 @@ mod messaging;
 mod reader;
 #[cfg(test)]
 mod tests;
+mod users;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
+use ferrymq_broker::Users;
 use ferrymq_store::{ScratchLimits, StoreConfig};
 use toml::de::DeTable;
 
 pub use self::ha::{Ha, Standby};
 pub use self::listen::{Address, Listen};
 use self::reader::{Environment, Problem, Table, Value};
+pub use self::users::read_password;
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -42,6 +46,7 @@ pub struct Config {
     /// The host names under which the guarded HTTP routes answer.
     pub http_hosts: Vec<String>,
     pub ha: Ha,
+    pub users: Arc<Users>,
     /// The most clients at a time, relayed ones included.
     pub connections: u32,
     pub broker: ferrymq_core::settings::Settings,
@@ -77,7 +82,7 @@ impl Config {
             // Quoting shows what an editor hides, such as a no-break space.
             let line = text.lines().nth(lines_before(offset)).unwrap_or_default();
             let start: String = line.chars().take(60).collect();
-            let is_secret = ["url", "password"].iter().any(|word| line.to_lowercase().contains(word));
+            let is_secret = ["url", "pass", "user"].iter().any(|word| line.to_lowercase().contains(word));
             let quote = if is_secret { String::new() } else { format!(", in {start:?}") };
             invalid(Problem { offset, text: format!("not valid TOML: {}{quote}", error.message()) })
         })?;
@@ -86,7 +91,7 @@ impl Config {
     }
 
     fn read(mut root: Table, base: &Path) -> reader::Result<Self> {
-        root.refuse(&["tls", "user", "permission"], "this version does not support it; remove it")?;
+        root.refuse(&["tls", "permission"], "this version does not support it; remove it")?;
         let name = root.read("name", broker_name)?.unwrap_or_else(|| "ferrymq".to_owned());
         let data_dir = base.join(root.read("data_dir", path)?.unwrap_or_else(|| "data".to_owned()));
         let allow_anonymous = root.read("allow_anonymous", Value::boolean)?.unwrap_or(false);
@@ -95,11 +100,17 @@ impl Config {
         broker.policies = root.each("policy", messaging::policy)?;
         broker.virtual_topics.extend(root.each("virtual_topic", messaging::virtual_topic)?);
         broker.composites = root.each("composite", messaging::composite)?;
-        let bridges = bridge::read(&mut root)?;
+        let bridges = bridge::read(&mut root, base)?;
+        let users = Arc::new(users::read(&mut root, base)?);
         let mut http_hosts = root.read("http_hosts", host_names)?.unwrap_or_default();
         root.refuse_unknown()?;
 
-        let listen = listen::read(listen, allow_anonymous)?;
+        let listen = listen::read(listen, allow_anonymous, !users.is_empty())?;
+        if allow_anonymous && !users.is_empty() && listen.http.as_ref().is_none_or(Address::is_loopback) {
+            let reason =
+                "has no effect: with users every client must log in, and HTTP is not off loopback; remove it";
+            return Err(root.blame(&["allow_anonymous"], reason));
+        }
         let ha = ha::read(ha, &listen)?;
         let node = ha.node.clone().unwrap_or_else(|| name.clone());
         let mode = ha.store_mode(&node);
@@ -117,6 +128,7 @@ impl Config {
             listen,
             http_hosts,
             ha,
+            users,
             connections: 10_000,
             broker,
             store: StoreConfig::new(data_dir, name, mode),

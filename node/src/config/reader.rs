@@ -210,6 +210,12 @@ impl<'a> Value<'a> {
         })
     }
 
+    /// A string exactly as it is. No problem repeats it.
+    pub fn secret(&self) -> Result<String> {
+        let text = self.scalar()?.filter(|_| self.value.is_str());
+        text.ok_or_else(|| self.problem("expected text in quotes"))
+    }
+
     pub fn boolean(&self) -> Result<bool> {
         self.parse("true or false", |text| text.parse().ok())
     }

@@ -5,7 +5,7 @@ use super::*;
 
 const RAFT: &str = "[ha]\nmode = 'raft'\nnode = 'a'\npeers = { a = 'one:61621', b = 'two:61621' }\n";
 
-fn parse(text: &str) -> Result<Config, Error> {
+pub(super) fn parse(text: &str) -> Result<Config, Error> {
     let environment = |name: &str| match name {
         "PORT" => Some("7000".to_owned()),
         "WORD" => Some("a \"quoted\" ${PORT}".to_owned()),
@@ -147,7 +147,6 @@ fn what_this_version_lacks_is_refused_as_such() {
         ("[listen]\nstomp = 61613", "listen.stomp"),
         ("[listen]\nmqtt = true", "listen.mqtt"),
         ("[tls]", "tls"),
-        ("[[user]]", "user"),
         ("[[permission]]", "permission"),
     ] {
         assert_refused(text, key, "this version does not support");

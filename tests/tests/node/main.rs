@@ -7,6 +7,7 @@ mod dev_cluster;
 mod durability;
 mod http;
 mod ledger;
+mod logins;
 mod members;
 mod recovery;
 mod startup;

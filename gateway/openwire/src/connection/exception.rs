@@ -1,5 +1,6 @@
 //! The Java exception that a client is to throw for each refusal.
 
+use ferrymq_broker::LoginRefused;
 use ferrymq_core::Refusal;
 
 use crate::codec::{Exception, Offer};
@@ -32,6 +33,14 @@ impl JmsPackage {
             Refusal::InUse(_) | Refusal::UnknownTransaction => "JMSException",
         };
         Exception { class: Some(format!("{}.{class}", self.0)), message: Some(refusal.to_string()) }
+    }
+}
+
+/// The client turns it into a `JMSSecurityException`.
+pub(super) fn security_exception() -> Exception {
+    Exception {
+        class: Some("java.lang.SecurityException".to_owned()),
+        message: Some(LoginRefused.to_string()),
     }
 }
 

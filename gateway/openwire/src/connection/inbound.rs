@@ -15,6 +15,8 @@ use ferrymq_core::message::Envelope;
 use tokio::sync::oneshot;
 
 use super::ack;
+use super::exception::security_exception;
+use super::outbound::failure;
 use super::state::{Consumer, Place, Producer, Purpose, State};
 use crate::codec::{self as wire, DestinationOperation, Key, TransactionOperation};
 use crate::message;
@@ -30,6 +32,12 @@ pub(super) enum Step {
     Tell(Option<RequestId>, Command),
     /// Answer without the core.
     Answer(Box<wire::Command>),
+    /// Check the login. If it is refused, answer with `refusal` and take no further step.
+    LogIn {
+        user: Option<String>,
+        password: Option<String>,
+        refusal: Box<wire::Command>,
+    },
     /// Read no further until it is known whether the login was accepted: a replay does not wait for that.
     AwaitLogin(oneshot::Receiver<bool>),
     /// The client has said goodbye.
@@ -149,6 +157,8 @@ impl Inbound<'_> {
     }
 
     fn log_in(&mut self, info: wire::ConnectionInfo) {
+        let refusal = Box::new(failure(self.command_id, security_exception()));
+        self.steps.push(Step::LogIn { user: info.user.clone(), password: info.password, refusal });
         let client = Client {
             id: info.connection.value.to_string(),
             client_id: info.client_id,

@@ -208,6 +208,13 @@ impl<R: AsyncRead + Unpin> Reading<'_, R> {
                     }
                     // This fails only once nothing can be written.
                     Step::Answer(command) => drop(self.answer.send(command).await),
+                    Step::LogIn { user, password, refusal } => {
+                        let peer = self.state.lock().address.clone();
+                        if self.commands.log_in(peer, user.as_deref(), password.as_deref()).await.is_err() {
+                            drop(self.answer.send(refusal).await);
+                            return Ok(Milestone::HungUp);
+                        }
+                    }
                     Step::AwaitLogin(accepted) => {
                         if accepted.await == Ok(true) {
                             return Ok(Milestone::LoggedIn);

@@ -89,30 +89,32 @@ impl State {
         result: Result<Reply, Refusal>,
         is_xa: bool,
     ) -> Option<Command> {
-        let header = Header::default();
-        let result = result
-            .map_err(|refusal| if is_xa { xa_exception(&refusal) } else { self.jms.exception(&refusal) });
-        let Some(correlation_id) = command_id else {
-            let exception = result.err()?;
-            return Some(
-                wire::ConnectionError { header, exception: Some(exception), connection: None }.into(),
-            );
+        let reply = match result {
+            Ok(reply) => reply,
+            Err(refusal) if is_xa => return Some(failure(command_id, xa_exception(&refusal))),
+            Err(refusal) => return Some(failure(command_id, self.jms.exception(&refusal))),
         };
-        Some(match result {
-            Ok(Reply::Done) => wire::Response { header, correlation_id }.into(),
-            Ok(Reply::Prepared { read_only }) => {
+        let (header, correlation_id) = (Header::default(), command_id?);
+        Some(match reply {
+            Reply::Done => wire::Response { header, correlation_id }.into(),
+            Reply::Prepared { read_only } => {
                 let result = if read_only { XA_RDONLY } else { XA_OK };
                 wire::IntegerResponse { header, correlation_id, result }.into()
             }
-            Ok(Reply::InDoubt(xids)) => {
+            Reply::InDoubt(xids) => {
                 let id =
                     |Xid { format, global, branch }| wire::XaTransactionId { format, global, branch }.into();
                 let transactions = Some(xids.into_iter().map(id).collect());
                 wire::DataArrayResponse { header, correlation_id, transactions }.into()
             }
-            Err(exception) => {
-                wire::ExceptionResponse { header, correlation_id, exception: Some(exception) }.into()
-            }
         })
+    }
+}
+
+pub(super) fn failure(command_id: Option<i32>, exception: wire::Exception) -> Command {
+    let (header, exception) = (Header::default(), Some(exception));
+    match command_id {
+        Some(correlation_id) => wire::ExceptionResponse { header, correlation_id, exception }.into(),
+        None => wire::ConnectionError { header, exception, connection: None }.into(),
     }
 }

@@ -1,0 +1,120 @@
+//! `[[user]]`, and passwords wherever they stand. No message repeats a secret.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use ferrymq_broker::{Password, Secret, Users};
+
+use super::reader::{Result, Table, Value};
+
+const PASSWORD_BYTES_MAX: usize = 4096;
+
+pub(super) fn read(root: &mut Table, base: &Path) -> Result<Users> {
+    let mut users = HashMap::new();
+    for mut table in root.each("user", Ok)? {
+        table.refuse(&["groups"], "this version does not support permissions; remove it")?;
+        let name = table.read("name", Value::text)?;
+        let password = password(&mut table, base)?.map(Secret::password);
+        let hash = table.read("password_hash", hash)?;
+        table.refuse_unknown()?;
+        let name = name.ok_or_else(|| table.problem("give it a name: name = \"orders-app\""))?;
+        let secret = match (password, hash) {
+            (Some(secret), None) | (None, Some(secret)) => secret,
+            (None, None) => return Err(table.problem("give it a password, password_file or password_hash")),
+            _ => return Err(table.blame(&["password_hash"], "give only one of this and a password")),
+        };
+        if users.insert(name, secret).is_some() {
+            return Err(table.blame(&["name"], "an earlier user has this name; give each its own"));
+        }
+    }
+    Ok(Users::new(users))
+}
+
+/// From `password` or `password_file`.
+pub(super) fn password(table: &mut Table, base: &Path) -> Result<Option<Password>> {
+    let given =
+        table.read("password", |value| checked(value.secret()?).map_err(|text| value.problem(text)))?;
+    let filed = table.read("password_file", |value| {
+        let path = base.join(super::path(value)?);
+        let file = File::open(&path).map_err(|error| error.to_string());
+        file.and_then(read_password).map_err(|text| value.problem(format!("cannot use {path:?}: {text}")))
+    })?;
+    match (given, filed) {
+        (Some(_), Some(_)) => Err(table.blame(&["password_file"], "give only one of this and password")),
+        (given, filed) => Ok(given.or(filed)),
+    }
+}
+
+/// Takes one line as an editor or `echo` saves it.
+pub fn read_password(source: impl Read) -> std::result::Result<Password, String> {
+    let mut text = String::new();
+    source
+        .take(2 * PASSWORD_BYTES_MAX as u64)
+        .read_to_string(&mut text)
+        .map_err(|error| error.to_string())?;
+    checked(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+}
+
+fn checked(text: String) -> std::result::Result<Password, String> {
+    if !(1..=PASSWORD_BYTES_MAX).contains(&text.len()) || text.contains(['\r', '\n', '\0']) {
+        return Err(format!("a password is one line of 1 to {PASSWORD_BYTES_MAX} bytes"));
+    }
+    Ok(Password(text))
+}
+
+fn hash(value: &Value) -> Result<Secret> {
+    Secret::hash(value.secret()?.trim()).ok_or_else(|| {
+        value.problem("expected an Argon2 hash that takes at most 1 GiB; `ferrymq hash-password` makes one")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::tests::{assert_refused, parse, valid};
+    use super::*;
+
+    const USER: &str = "[[user]]\nname = 'app'\n";
+
+    #[test]
+    fn a_password_file_reads_the_same_however_it_was_saved() {
+        for text in [" a b", " a b\n", "\u{feff} a b\r\n\r\n"] {
+            assert_eq!(read_password(text.as_bytes()), Ok(Password(" a b".into())));
+        }
+        for bytes in [&b""[..], b"\n", b"a\nb", b"\xff\xfea\0", &[b'a'; 10_000]] {
+            assert!(read_password(bytes).is_err());
+        }
+    }
+
+    #[test]
+    fn mistakes_name_the_key_and_never_the_secret() {
+        for (lines, key, remedy) in [
+            ("password = ''", "password", "one line"),
+            ("password = \"s3cret\\n\"", "password", "one line"),
+            ("password = ['s3cret']", "password", "in quotes"),
+            ("pasword = 's3cret'", "pasword", "did you mean password?"),
+            ("password_hash = 's3cret'", "password_hash", "hash-password"),
+            ("password_file = 'absent'", "password_file", "/etc/mq/absent"),
+            ("password = 's3cret'\ngroups = ['a']", "groups", "does not support"),
+            ("password = 's3cret'\n[[user]]\npassword = 's3cret'\nname = 'app'", "name", "its own"),
+        ] {
+            let text = format!("{USER}{lines}");
+            assert_refused(&text, &format!("user.{key}"), remedy);
+            assert!(!parse(&text).unwrap_err().to_string().contains("s3cret"));
+        }
+        assert_refused("[[user]]", "user", "give it a name");
+        assert_refused("user = [{ name = 'app' }]", "user", "give it a password");
+        let bridge = "[[bridge]]\nname = 'b'\nuri = 'grpc://hub'\nuser = 'u'\npassword = 's3cret'";
+        assert!(!format!("{:?}", valid(&format!("{USER}password = 's3cret'\n{bridge}"))).contains("s3cret"));
+    }
+
+    #[test]
+    fn with_users_only_the_http_port_needs_allow_anonymous() {
+        let file = |rest: &str| format!("user = [{{ name = 'app', password = 'p' }}]\n{rest}");
+        valid(&file("[listen]\naddress = '0.0.0.0'\nhttp = '127.0.0.1:8161'"));
+        valid(&file("allow_anonymous = true\nlisten.address = '0.0.0.0'"));
+        assert_refused(&file("listen.address = '0.0.0.0'"), "listen.address", "HTTP port has no logins");
+        assert_refused(&file("allow_anonymous = true"), "allow_anonymous", "has no effect");
+    }
+}
