@@ -1,4 +1,4 @@
-//! Measures what clients notice of a takeover around a shared store. `docs/shared-store.md` has the command.
+//! Measures what clients notice of a takeover around a shared store. `tests/takeover-drill` runs it against a release build.
 
 #[path = "../../cluster/shared/tests/server/mod.rs"]
 mod postgres;
@@ -15,7 +15,7 @@ const SECONDS: u64 = 4;
 
 fn main() -> ExitCode {
     let Ok(runs @ 1..) = std::env::args().nth(1).map_or(Ok(10), |runs| runs.parse::<usize>()) else {
-        eprintln!("usage: takeover [RUNS]");
+        eprintln!("usage: tests/takeover-drill [RUNS]");
         return ExitCode::from(2);
     };
     let server = Postgres::start();

@@ -3,14 +3,14 @@
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
-use std::process::ExitStatus;
+use std::process::{Command, ExitStatus};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use serde_json::Value;
 use tokio::net::TcpSocket;
 
-use crate::{PATIENCE, Process, Signal, ferrymq, wait_for};
+use crate::{PATIENCE, Process, Signal, ferrymq, wait_for, wait_until};
 
 const HTTP_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -115,6 +115,19 @@ impl Node {
 
     pub fn pid(&self) -> u32 {
         self.state().process().pid()
+    }
+
+    /// Attaches strace for as long as the result lives.
+    #[track_caller]
+    pub fn strace(&self, arguments: &[&str]) -> Process {
+        let mut strace = Process::spawn(
+            Command::new("strace").args(["-f", "-p", &self.pid().to_string()]).args(arguments),
+        );
+        wait_until("strace to attach", || {
+            assert_eq!(strace.exit_status(), None, "CANNOT ATTACH STRACE, so this is NOT TESTED");
+            strace.stderr().contains("attached")
+        });
+        strace
     }
 
     /// Starts it, or starts it again, and returns once it answers HTTP.

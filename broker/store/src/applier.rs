@@ -8,7 +8,7 @@ use std::time::Instant;
 use bytes::Bytes;
 use ferrymq_log::{BatchNumber, Epoch, LogEvent, StateView};
 use ferrymq_proto::store as pb;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
 use crate::checkpoint::{Checkpoint, CheckpointInfo};
@@ -43,9 +43,18 @@ impl Applier {
     /// Sends `Restore` if there is a checkpoint, and from now on `DiskFull` whenever that changes. The caller goes on
     /// with the entries after [`Applier::applied`].
     pub async fn start(store: Store, events: mpsc::Sender<LogEvent>) -> Result<Self> {
+        let disk_full = store.disk_full();
+        Self::start_with(store, events, disk_full).await
+    }
+
+    /// Like [`Applier::start`], for a caller that has more disks to consider than this store's.
+    pub async fn start_with(
+        store: Store,
+        events: mpsc::Sender<LogEvent>,
+        mut disk_full: watch::Receiver<bool>,
+    ) -> Result<Self> {
         let mut applier = Self { store, events, applied: None, fence: None, _disk_watcher: JoinSet::new() };
         applier.restore().await?;
-        let mut disk_full = applier.store.disk_full();
         let mut reported = *disk_full.borrow_and_update();
         if reported {
             applier.send(LogEvent::DiskFull(true)).await?;

@@ -11,12 +11,14 @@ use rustix::io::Errno;
 
 use crate::error::{Error, Result};
 use crate::reserve::Reserve;
+use crate::survey::unreadable::{UNREADABLE, Unreadable, is_bad_disk};
 
 /// One data directory.
 #[derive(Clone)]
 pub(crate) struct Disk {
     dir: Arc<Path>,
-    writable: bool,
+    /// Only a disk that is read alone goes on past I/O errors.
+    pub unreadable: Option<Arc<Unreadable>>,
     /// What a change draws on when it finds no space.
     pub reserve: Option<Arc<Reserve>>,
     #[cfg(test)]
@@ -42,7 +44,7 @@ impl Disk {
     pub fn new(dir: &Path) -> Self {
         Self {
             dir: dir.into(),
-            writable: true,
+            unreadable: None,
             reserve: None,
             #[cfg(test)]
             faults: None,
@@ -51,11 +53,11 @@ impl Disk {
 
     /// Opens files for reading alone.
     pub fn read_only(dir: &Path) -> Self {
-        Self { writable: false, ..Self::new(dir) }
+        Self { unreadable: Some(Arc::default()), ..Self::new(dir) }
     }
 
     pub fn is_writable(&self) -> bool {
-        self.writable
+        self.unreadable.is_none()
     }
 
     pub fn dir(&self) -> &Path {
@@ -102,7 +104,7 @@ impl Disk {
     /// Keeps nodes out of the directory without changing it. `None` if no node has ever locked it.
     pub fn lock_to_read(&self) -> Result<Option<Lock>> {
         match self.open("lock") {
-            Err(Error::Missing { .. }) => Ok(None),
+            Err(error) if error.is_damage() => Ok(None),
             file => self.flock(file?.inner, FlockOperation::NonBlockingLockShared).map(Some),
         }
     }
@@ -144,9 +146,12 @@ impl Disk {
 
     pub fn open(&self, name: &str) -> Result<File> {
         let path = self.path(name);
-        match OpenOptions::new().read(true).write(self.writable).open(&path) {
+        match OpenOptions::new().read(true).write(self.is_writable()).open(&path) {
             Ok(inner) => Ok(File { disk: self.clone(), path, inner }),
             Err(cause) if cause.kind() == ErrorKind::NotFound => Err(Error::Missing { file: path }),
+            Err(cause) if is_bad_disk(&cause) && !self.is_writable() => {
+                Err(Error::Damaged { file: path, offset: 0, what: UNREADABLE })
+            }
             Err(cause) => Err(failed("open", &path, cause)),
         }
     }
@@ -226,7 +231,14 @@ impl File {
     }
 
     pub fn read_into(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        self.inner.read_exact_at(buffer, offset).map_err(|cause| match cause.kind() {
+        let read = |buffer: &mut [u8], offset| self.inner.read_exact_at(buffer, offset);
+        let result = match (read(buffer, offset), &self.disk.unreadable) {
+            (Err(cause), Some(unreadable)) if is_bad_disk(&cause) => {
+                unreadable.read_around(&self.path, offset, buffer, read)
+            }
+            (result, _) => result,
+        };
+        result.map_err(|cause| match cause.kind() {
             ErrorKind::UnexpectedEof => self.damaged(offset, "the file ends too soon"),
             _ => failed("read", &self.path, cause),
         })

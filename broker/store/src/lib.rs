@@ -36,6 +36,7 @@ mod scrub;
 mod seed;
 mod shared;
 mod snapshot;
+mod space;
 mod spare;
 mod store;
 pub mod survey;

@@ -1,35 +1,63 @@
 //! Disk space that is really held back, so that consumers can drain even when another program has filled the disk.
 //!
-//! It is a file of allocated blocks. A write that finds no space takes a slice of it and goes on.
+//! It is a file of allocated blocks. A write that finds no space takes a slice of it and goes on. When none is
+//! left, the write of a running node waits for space, as if the disk were slow.
 
 use std::fs::{self, File};
 use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustix::fs::{FallocateFlags, fallocate};
 
 pub(crate) const NAME: &str = "reserve";
 const SLICE_BYTES: u64 = 256 << 10;
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(crate) struct Reserve {
     path: Mutex<PathBuf>,
     drawn: AtomicBool,
+    patient: AtomicBool,
+    /// A wait has been logged since the reserve last grew.
+    exhausted: AtomicBool,
 }
 
 impl Reserve {
     pub fn new(path: PathBuf) -> Self {
-        Self { path: Mutex::new(path), drawn: AtomicBool::new(false) }
+        Self { path: Mutex::new(path), drawn: false.into(), patient: false.into(), exhausted: false.into() }
+    }
+
+    /// Whether writes wait for space. They must not while a store opens or closes, nor in a restore.
+    pub fn set_patient(&self, patient: bool) {
+        self.patient.store(patient, Ordering::Relaxed);
     }
 
     pub fn bytes(&self) -> u64 {
         fs::metadata(&*self.path.lock()).map_or(0, |file| file.len())
     }
 
-    /// Gives a slice back to the file system, if any is left.
+    /// Whether a write that found no space should be tried again.
     pub fn draw(&self) -> bool {
         self.drawn.store(true, Ordering::Relaxed);
+        self.release_slice() || self.pause()
+    }
+
+    fn pause(&self) -> bool {
+        let patient = self.patient.load(Ordering::Relaxed);
+        if patient {
+            if !self.exhausted.swap(true, Ordering::Relaxed) {
+                tracing::warn!("the disk and its reserve are used up; writing waits until space is freed");
+            }
+            thread::sleep(RETRY_INTERVAL);
+        }
+        patient
+    }
+
+    /// Gives a slice back to the file system, if any is left.
+    fn release_slice(&self) -> bool {
         let path = self.path.lock();
         let shrink = |file: File| {
             let length = file.metadata()?.len();
@@ -50,6 +78,7 @@ impl Reserve {
         if size == held {
             return Ok(());
         }
+        self.exhausted.store(false, Ordering::Relaxed);
         let path = self.path.lock();
         let file = File::options().write(true).create(true).truncate(false).open(&*path)?;
         match size < held {

@@ -55,6 +55,7 @@ impl Shared {
     /// Refuses further work. The threads end once the work already queued is done.
     pub fn stop(&self) {
         self.tail.lock().stopped.get_or_insert(Error::Closed);
+        self.disk.reserve.iter().for_each(|reserve| reserve.set_patient(false));
         self.work_queued.notify_one();
         self.stopping.notify_all();
         self.flushed.notify_waiters();
@@ -161,7 +162,7 @@ impl Shared {
         Ok(())
     }
 
-    fn checkpoint_bytes(&self) -> u64 {
+    pub fn checkpoint_bytes(&self) -> u64 {
         self.catalog.lock().checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.file.size())
     }
 

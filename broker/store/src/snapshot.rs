@@ -94,13 +94,25 @@ impl Export {
 
     /// The size of the broker's state and the live bodies. Ask before reading any.
     pub(crate) async fn bytes(&self) -> Result<u64> {
+        self.measure(|checkpoint| checkpoint.end() - checkpoint.state_offset, |slot| slot.length.into()).await
+    }
+
+    /// What its files take in the store that imports it.
+    pub(crate) async fn stored_bytes(&self) -> Result<u64> {
+        self.measure(
+            |checkpoint| checkpoint.file.size(),
+            |slot| slot.stored_bytes() + size_of::<Slot>() as u64,
+        )
+        .await
+    }
+
+    async fn measure(&self, state: fn(&Checkpoint) -> u64, body: fn(Slot) -> u64) -> Result<u64> {
         let cursor = self.cursor.clone();
         let measure = move |shared: &Shared| {
             let Cursor { checkpoint, shelves, .. } = &*cursor.lock();
             let live = checkpoint.live(&shared.disk)?;
             let slots = shelves.iter().flat_map(|shelf| live.filter(shelf.slots()));
-            Ok(checkpoint.end() - checkpoint.state_offset
-                + slots.map(|slot| u64::from(slot.length)).sum::<u64>())
+            Ok(state(checkpoint) + slots.map(body).sum::<u64>())
         };
         self.shared.run(measure).await
     }
@@ -217,8 +229,9 @@ impl Import {
 impl Intake {
     fn push(&mut self, shared: &Shared, bytes: Bytes) -> Result<()> {
         const OUT_OF_ORDER: Error = Error::BadSnapshot("a chunk is missing or out of order");
-        const DAMAGED: Error = Error::BadSnapshot("a chunk has a bad checksum");
-        if shared.disk.free_bytes()? < shared.config.min_free_bytes / 2 + bytes.len() as u64 {
+        const DAMAGED: Error = Error::BadSnapshot("a chunk was damaged on its way; it will be sent again");
+        shared.review_space()?;
+        if shared.import_room_bytes() < bytes.len() as u64 {
             return Err(Error::BadSnapshot("the disk has no room for it; free some space"));
         }
         let chunk: pb::SnapshotChunk = parse_frame(bytes).ok_or(DAMAGED)?;
@@ -245,7 +258,7 @@ impl Intake {
     }
 
     fn finish(self, shared: &Shared) -> Result<Staged> {
-        const DAMAGED: Error = Error::BadSnapshot("its checkpoint has a bad checksum");
+        const DAMAGED: Error = Error::BadSnapshot("its checkpoint arrived damaged; it will be sent again");
         let (Some((draft, promised)), true) = (self.checkpoint, self.complete) else {
             return Err(Error::BadSnapshot("it ends too soon"));
         };

@@ -110,6 +110,7 @@ impl Store {
             disk,
         });
         shared.review_space()?;
+        shared.disk.reserve.iter().for_each(|reserve| reserve.set_patient(origin == Origin::Node));
 
         let threads = Arc::new(Threads { shared: shared.clone(), handles: Mutex::default() });
         let writer = Writer::new(shared.clone(), segment, vote_file);

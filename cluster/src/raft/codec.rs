@@ -169,7 +169,7 @@ pub fn write_append_reply(result: StreamAppendResult<Types>) -> wire::AppendRepl
         Err(StreamAppendError::Conflict(id)) => Outcome::Conflict(write_log_id(id)),
         Err(StreamAppendError::HigherVote(vote)) => Outcome::HigherVote(write_vote(vote)),
     };
-    wire::AppendReply { outcome: Some(outcome), disk_full: false }
+    wire::AppendReply { outcome: Some(outcome), full_disk: None }
 }
 
 pub fn read_append_reply(reply: wire::AppendReply) -> Result<StreamAppendResult<Types>> {

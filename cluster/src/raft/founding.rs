@@ -19,7 +19,8 @@ use super::{Shared, codec};
 use crate::peer::Gate;
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(100);
-/// A node that lists only itself may have lost its data after the broker grew. The members call it within this time.
+/// One or two nodes that list only themselves may have lost their data after the broker grew. Its members call them
+/// within this time.
 const LISTEN_FIRST: Duration = Duration::from_secs(1);
 /// How long such a call keeps this node from founding.
 const CALL_REMEMBERED: Duration = Duration::from_secs(10);
@@ -83,7 +84,7 @@ impl Roll {
 /// afresh; after it, the founder is a voter that campaigns like any other.
 pub(super) async fn found_or_wait(shared: &Shared) {
     let gate = &shared.gate;
-    if gate.peers.len() == 1 && !shared.has_log() {
+    if gate.peers.len() <= 2 && !shared.has_log() {
         sleep(LISTEN_FIRST).await;
     }
     let mut roll = Roll::new(gate);

@@ -8,7 +8,7 @@ use ferrymq_store::{self as store, Applied, Applier, Export, PendingCheckpoint, 
 use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, RaftSnapshotBuilder};
-use tokio::sync::{Mutex, mpsc};
+use tokio::sync::{Mutex, mpsc, watch};
 
 use super::codec;
 use super::types::{LogId, Proposal, SnapshotMeta, StoredMembership, Types};
@@ -57,14 +57,18 @@ pub(crate) struct StateMachine {
 }
 
 impl StateMachine {
-    /// Restores the broker from the store's checkpoint, if there is one.
-    pub async fn start(store: Store, events: mpsc::Sender<LogEvent>) -> io::Result<StateMachine> {
+    /// Restores the broker from the store's checkpoint, if there is one. `held` says when producers must wait.
+    pub async fn start(
+        store: Store,
+        events: mpsc::Sender<LogEvent>,
+        held: watch::Receiver<bool>,
+    ) -> io::Result<StateMachine> {
         let checkpoint = store.checkpoint();
         if store.purged().map(|point| point.index) > checkpoint.as_ref().map(|info| info.point.index) {
             return Err(io::Error::other("entries that no checkpoint covers have been purged"));
         }
         let meta = checkpoint.as_ref().map(codec::load_checkpoint_meta).transpose()?;
-        let applier = Applier::start(store.clone(), events.clone()).await?;
+        let applier = Applier::start_with(store.clone(), events.clone(), held).await?;
         let feed = Arc::new(Mutex::new(Feed { applier, events, epoch: None, elected: false }));
         Ok(StateMachine { store, feed, membership: meta.unwrap_or_default().last_membership })
     }

@@ -144,10 +144,12 @@ impl Node {
             master,
             retention: retention.clone(),
             full: full.clone(),
+            store: store.clone(),
         };
+        let held = watch::Sender::new(*store.disk_full().borrow());
         let recovered = async {
             let log = LogStore::new(store.clone())?;
-            let machine = StateMachine::start(store.clone(), events.clone()).await?;
+            let machine = StateMachine::start(store.clone(), events, held.subscribe()).await?;
             let feed = machine.feed();
             let raft = Raft::new(id, raft_config, network, log, machine).await.map_err(io::Error::other)?;
             io::Result::Ok((raft, feed))
@@ -184,10 +186,10 @@ impl Node {
         shared.spawn(service::serve(shared.clone(), listener, offers));
         shared.spawn(membership::run(shared.clone()));
         shared.spawn(election::watch_leaders(shared.clone()));
-        shared.spawn(room::watch(shared.clone(), full, events));
+        shared.spawn(room::watch(shared.clone(), full.clone(), held));
         shared.spawn(status::observe(shared.clone()));
         shared.spawn(retention::checkpoint_when_due(shared.clone()));
-        shared.spawn(retention::purge_when_safe(shared.clone(), keep_bytes));
+        shared.spawn(retention::purge_when_safe(shared.clone(), full, keep_bytes));
 
         let mastership = TaskTracker::new();
         let (transfers, asked) = mpsc::channel(1);

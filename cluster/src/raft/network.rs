@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_proto::peer as wire;
+use ferrymq_store::Store;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
@@ -19,18 +20,20 @@ use openraft::raft::{
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use tokio::sync::watch;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Response, Status};
 
 use super::link::Link;
 use super::machine::{Image, Snapshot};
 use super::retention::Retention;
-use super::room::FullMembers;
-use super::types::{Seat, Types, Vote};
+use super::room::{self, FullMembers};
+use super::types::{LogId, Seat, Types, Vote};
 use super::{Timeouts, catch_up, codec, pipeline};
 use crate::peer::Gate;
 use crate::relay::Master;
+
+const ROOM_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 type RpcResult<T> = Result<T, RPCError<Types>>;
 
@@ -41,6 +44,7 @@ pub(super) struct Network {
     pub master: watch::Receiver<Option<Master>>,
     pub retention: Arc<Retention>,
     pub full: Arc<FullMembers>,
+    pub store: Store,
 }
 
 impl Network {
@@ -95,15 +99,10 @@ impl Caller {
             self.beat = None;
             let reply = reply.unwrap_or_else(|error| Err(Status::from_error(error.into())));
             let reply = reply.map_err(|status| self.link.failed(status))?.into_inner();
-            self.network.full.note(self.id, reply.disk_full);
+            self.network.full.note(self.id, reply.full_disk);
             if Instant::now() < fresh_until {
-                return Ok(
-                    match codec::read_append_reply(reply).map_err(|error| self.link.failed(error))? {
-                        // It is about the entry that an earlier heartbeat named.
-                        Err(StreamAppendError::Conflict(at)) if Some(at) != previous => Ok(None),
-                        result => result,
-                    },
-                );
+                let result = codec::read_append_reply(reply).map_err(|error| self.link.failed(error))?;
+                return Ok(as_answer_to(previous, result));
             }
         }
     }
@@ -139,6 +138,15 @@ impl Caller {
     }
 }
 
+/// A kept heartbeat's conflict may be about an entry that the present one does not name. openraft would hold it against
+/// the entry that this one names, and panic if there is none.
+fn as_answer_to(previous: Option<LogId>, result: StreamAppendResult<Types>) -> StreamAppendResult<Types> {
+    match result {
+        Err(StreamAppendError::Conflict(at)) if Some(at) != previous => Ok(None),
+        result => result,
+    }
+}
+
 impl NetStreamAppend<Types> for Caller {
     fn stream_append<'s, S>(
         &'s mut self,
@@ -154,7 +162,7 @@ impl NetStreamAppend<Types> for Caller {
             if self.heartbeats {
                 return Ok(stream::once(self.heartbeat(first)).boxed());
             }
-            Ok(pipeline::replicate(&mut self.link, &self.network.retention, first, input))
+            Ok(pipeline::replicate(&mut self.link, &self.network, self.id, first, input))
         })
     }
 }
@@ -202,6 +210,19 @@ impl NetSnapshot<Types> for Caller {
         let Image::Exported(export) = snapshot.snapshot else {
             unreachable!("openraft sends only the state machine's current snapshot")
         };
+        let Network { gate, full, store, .. } = &self.network;
+        if let Some(disk) = full.get(self.id)
+            && !room::snapshot_fits(store, disk).await
+        {
+            drop(export);
+            gate.warn_once(format!(
+                "node {:?} needs a checkpoint and has no room for it beside its data; free some space there, or \
+                 start it on an empty directory",
+                self.link.name
+            ));
+            sleep(ROOM_RETRY_INTERVAL).await;
+            return Err(self.link.failed(Status::resource_exhausted("the peer's disk is full")).into());
+        }
         let sent = tokio::select! {
             closed = cancel => return Err(closed.into()),
             sent = catch_up::send(&mut self.link, self.id, &self.network.retention, vote, export) => sent,
@@ -214,5 +235,20 @@ impl NetBackoff<Types> for Caller {
     fn backoff(&self) -> Option<Backoff> {
         let millis = [10, 20, 40, 80].into_iter().chain(std::iter::repeat(200));
         Some(Backoff::new(millis.map(Duration::from_millis)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::raft::types::LeaderId;
+
+    #[test]
+    fn a_conflict_counts_only_against_the_entry_that_it_is_about() {
+        let entry = |index| LogId::new(LeaderId { term: 1, node_id: 1 }, index);
+        let conflict = || Err(StreamAppendError::Conflict(entry(7)));
+        assert_eq!(as_answer_to(Some(entry(7)), conflict()), conflict());
+        assert_eq!(as_answer_to(Some(entry(3)), conflict()), Ok(None));
+        assert_eq!(as_answer_to(None, conflict()), Ok(None));
     }
 }

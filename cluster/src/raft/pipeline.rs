@@ -19,15 +19,16 @@ use tonic::Status;
 
 use super::codec;
 use super::link::{Link, WINDOW_BYTES, stalled};
-use super::retention::Retention;
+use super::network::Network;
 use super::types::Types;
 
 const REQUESTS_IN_FLIGHT_MAX: usize = 64;
 
-/// Sends `first` and then `rest`, and yields the replies. The stream ends after its first error.
+/// Sends the member `id` `first` and then `rest`, and yields the replies. The stream ends after its first error.
 pub(super) fn replicate<'a>(
     link: &'a mut Link,
-    retention: &'a Retention,
+    network: &'a Network,
+    id: u64,
     first: AppendEntriesRequest<Types>,
     rest: impl Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'a,
 ) -> BoxStream<'a, Result<StreamAppendResult<Types>, RPCError<Types>>> {
@@ -36,7 +37,8 @@ pub(super) fn replicate<'a>(
     let call = async move { client.append(request).await.map(tonic::Response::into_inner) };
     let mut pipeline = Pipeline {
         link,
-        retention,
+        network,
+        id,
         input: rest,
         requests: Some(requests),
         replies: stream::once(call).try_flatten().boxed(),
@@ -57,7 +59,8 @@ pub(super) fn replicate<'a>(
 
 struct Pipeline<'a, S> {
     link: &'a mut Link,
-    retention: &'a Retention,
+    network: &'a Network,
+    id: u64,
     input: S,
     /// `None` once `input` has ended.
     requests: Option<mpsc::Sender<wire::AppendRequest>>,
@@ -72,7 +75,7 @@ struct Pipeline<'a, S> {
 
 impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
     async fn next_reply(&mut self) -> Result<Option<StreamAppendResult<Types>>, Status> {
-        if self.matched_to.is_some_and(|index| self.retention.has_given_up(index)) {
+        if self.matched_to.is_some_and(|index| self.network.retention.has_given_up(index)) {
             return Err(Status::aborted("the peer is too far behind to keep the log for it"));
         }
         loop {
@@ -116,6 +119,7 @@ impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
         match (reply, self.in_flight.pop_front()) {
             (None, None) if self.requests.is_none() => Ok(None),
             (Some(reply), Some(bytes)) => {
+                self.network.full.note(self.id, reply.full_disk);
                 let reply = codec::read_append_reply(reply)?;
                 self.bytes_in_flight -= bytes;
                 self.progressed = Instant::now();

@@ -3,7 +3,8 @@
 //! Log that every member has is purged at once. For a member that is behind, a bounded amount is kept; past that it
 //! is given up and needs a snapshot. The one exception is a member that is catching up from a snapshot: its log is
 //! kept during the transfer, and afterwards for as long as it gains on the master. A node whose
-//! disk is full makes no exception and keeps little, so that no slow member holds producers up.
+//! disk is full makes no exception and keeps little, so that no slow member holds producers up. Nor is log kept for a
+//! member that is out of space, once a snapshot fits where the entries do not.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -17,6 +18,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Shared;
 use super::progress::Progress;
+use super::room::FullMembers;
 
 const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
 /// The log kept for a member that is behind, in checkpoint intervals.
@@ -100,16 +102,24 @@ pub(super) async fn checkpoint_when_due(shared: Arc<Shared>) {
     }
 }
 
-pub(super) async fn purge_when_safe(shared: Arc<Shared>, keep_bytes: u64) {
+pub(super) async fn purge_when_safe(shared: Arc<Shared>, full: Arc<FullMembers>, keep_bytes: u64) {
     let Shared { store, retention, timeouts, .. } = &*shared;
     let disk_full = store.disk_full();
+    // The newest snapshot that has been measured, and its size.
+    let mut measured = (None, 0);
     loop {
         sleep(REVIEW_INTERVAL).await;
         let metrics = shared.metrics();
         let progress = Progress::of(&metrics, timeouts);
         if metrics.state == ServerState::Leader {
-            let members = metrics.membership_config.nodes().map(|(&id, _)| id);
-            retention.set_needed_from(members.map(|id| progress.next_index(id)).min().unwrap_or(0));
+            let members = || metrics.membership_config.nodes().map(|(&id, _)| id);
+            let stuck = |id| full.get(id).filter(|disk| disk.out_of_space && id != metrics.id);
+            if measured.0 != metrics.snapshot && members().any(|id| stuck(id).is_some()) {
+                measured = (metrics.snapshot, store.snapshot_bytes().await.unwrap_or(u64::MAX));
+            }
+            let served_by_log =
+                members().filter(|&id| stuck(id).is_none_or(|disk| disk.room_bytes < measured.1));
+            retention.set_needed_from(served_by_log.map(|id| progress.next_index(id)).min().unwrap_or(0));
         }
         let is_full = *disk_full.borrow();
         let position = |id| (progress.next_index(id), progress.lag(id));

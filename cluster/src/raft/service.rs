@@ -7,8 +7,8 @@ use std::time::Duration;
 use ferrymq_log::Epoch;
 use ferrymq_proto::peer as wire;
 use ferrymq_proto::peer::peer_server::{Peer, PeerServer};
-use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
 use hyper::server::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -22,7 +22,7 @@ use tracing::debug;
 
 use super::link::{ENVELOPE_KEY, MESSAGE_BYTES_MAX, PING_INTERVAL, WINDOW_BYTES};
 use super::types::Vote;
-use super::{Shared, catch_up, codec};
+use super::{Shared, catch_up, codec, room};
 use crate::peer::{self, FORMAT_LEVEL, Purpose, Refusal};
 use crate::relay::{Incoming, Master};
 
@@ -154,10 +154,18 @@ impl Peer for Service {
             let refuse = |error: &_| gate.warn_once(format!("refused entries from node {from:?}: {error}"));
             codec::read_append(request.ok()?).inspect_err(refuse).ok()
         });
-        let replies = self.shared.raft.stream_append(requests);
-        Ok(Response::new(
-            replies.map(|reply| reply.map(codec::write_append_reply).map_err(unavailable)).boxed(),
-        ))
+        let shared = self.shared.clone();
+        let requests = requests.take_while(move |_| {
+            let shared = shared.clone();
+            async move { room::has_space(&shared).await }
+        });
+        let store = self.shared.store.clone();
+        let reply = move |result| wire::AppendReply {
+            full_disk: room::report(&store),
+            ..codec::write_append_reply(result)
+        };
+        let results = self.shared.raft.stream_append(requests);
+        Ok(Response::new(results.map_ok(reply).map_err(unavailable).boxed()))
     }
 
     /// openraft holds its reply back until every entry accepted so far is on disk, so a slow disk would look like a
@@ -194,8 +202,8 @@ impl Peer for Service {
             term,
             epoch: Epoch(epoch),
         }));
-        let disk_full = *self.shared.store.disk_full().borrow();
-        Ok(Response::new(wire::AppendReply { disk_full, ..codec::write_append_reply(result) }))
+        let full_disk = room::report(&self.shared.store);
+        Ok(Response::new(wire::AppendReply { full_disk, ..codec::write_append_reply(result) }))
     }
 
     async fn request_vote(&self, request: Request<wire::VoteRequest>) -> Reply<wire::VoteReply> {

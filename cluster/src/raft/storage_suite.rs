@@ -46,7 +46,11 @@ impl StoreBuilder<Types, LogStore, StateMachine, TempDir> for OnDisk {
                 }
             }
         });
-        Ok((dir, LogStore::new(store.clone()).unwrap(), StateMachine::start(store, events).await.unwrap()))
+        Ok((
+            dir,
+            LogStore::new(store.clone()).unwrap(),
+            StateMachine::start(store.clone(), events, store.disk_full()).await.unwrap(),
+        ))
     }
 }
 

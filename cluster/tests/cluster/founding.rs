@@ -9,6 +9,8 @@ use ferrymq_store::Store;
 
 use crate::harness::{Cluster, Node};
 
+const ORDERS: [[usize; 3]; 6] = [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]];
+
 fn three() -> Cluster {
     Cluster::plan(3, Timeouts::default())
 }
@@ -19,7 +21,7 @@ fn assert_not_founded(cluster: &Cluster) {
 
 #[test]
 fn three_nodes_found_one_broker_in_any_order_and_only_when_all_are_there() {
-    for order in [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]] {
+    for order in ORDERS {
         let cluster = three();
         let [first, second, last] = order.map(|at| &cluster.nodes[at]);
         first.start();
@@ -127,6 +129,43 @@ fn two_wiped_nodes_never_found_a_broker_beside_the_survivor() {
     assert!(cluster.nodes.iter().all(|node| node.status().master.is_none()));
     assert_eq!(a.log().matches("founded broker").count(), 1);
     assert_eq!(a.log().matches("but its data directory has the id").count(), 1, "a refusal is logged once");
+}
+
+#[test]
+fn whichever_node_survives_the_wiped_ones_found_nothing_in_any_start_order() {
+    for survivor in ["a", "b", "c"] {
+        let cluster = Cluster::raft(3, Timeouts::default());
+        cluster.assert_nothing_lost();
+        let wiped = || cluster.nodes.iter().filter(|node| node.name != survivor);
+        for order in ORDERS {
+            cluster.nodes.iter().for_each(Node::kill);
+            wiped().for_each(Node::wipe);
+            cluster.nodes.iter().for_each(Node::forget_log);
+            let [first, second, last] = order.map(|at| &cluster.nodes[at]);
+            [first, second].into_iter().for_each(Node::start);
+            if last.name == survivor {
+                wiped().for_each(|node| node.await_log(&format!("waiting to hear from [{survivor:?}]")));
+            }
+            last.start();
+            wiped().for_each(|node| node.await_log(&format!("the broker exists on [{survivor:?}]")));
+            assert_not_founded(&cluster);
+            assert!(cluster.nodes.iter().all(|node| node.status().master.is_none()));
+        }
+    }
+}
+
+#[test]
+fn two_wiped_nodes_whose_lists_predate_the_survivor_found_nothing_while_it_runs() {
+    let mut cluster = Cluster::raft(3, Timeouts::default());
+    cluster.assert_nothing_lost();
+    for node in &mut cluster.nodes[..2] {
+        node.wipe();
+        node.forget_log();
+        node.settings.peers.remove("c");
+    }
+    cluster.nodes[..2].iter().rev().for_each(Node::start);
+    cluster.nodes[0].await_log(r#"the broker exists on ["c"]"#);
+    assert_not_founded(&cluster);
 }
 
 #[test]

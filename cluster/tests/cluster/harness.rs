@@ -407,6 +407,10 @@ impl Node {
         String::from_utf8_lossy(&self.log.0.lock()).into_owned()
     }
 
+    pub fn forget_log(&self) {
+        self.log.0.lock().clear();
+    }
+
     #[track_caller]
     pub fn await_log(&self, text: &str) {
         wait_until(&format!("node {} to log {text:?}", self.name), || self.log().contains(text));

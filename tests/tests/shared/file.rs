@@ -56,6 +56,20 @@ fn a_waiting_standby_changes_nothing_in_the_store() {
     assert_eq!(survey(&master.data_dir), before);
 }
 
+/// An NFS client would remember that the name is missing, and a takeover would then pass over that epoch's store.
+#[test]
+#[ignore = "needs strace and the right to attach it; run tests/run"]
+fn a_standby_looks_up_no_name_that_a_claim_has_yet_to_make() {
+    let cluster = Store::File.pair(LONG_LEASE).start();
+    let (master, standby) = roles(&cluster);
+    let strace = standby.strace(&["-e", "trace=%file"]);
+    fs::create_dir(master.data_dir.join("epoch-2")).unwrap();
+    wait_until("the standby to see the claim", || standby.status()["master"].is_null());
+    wait_until("a few looks at it", || strace.stderr().matches("/epoch-2").count() > 10);
+    let calls = strace.stderr();
+    assert!(!calls.contains("/epoch-2/"), "{calls}");
+}
+
 /// With this lease the master sends no heartbeat meanwhile, so only the fence before each confirm can stop it.
 #[test]
 fn a_frozen_master_whose_lock_was_replaced_confirms_and_damages_nothing() {

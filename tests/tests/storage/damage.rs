@@ -2,8 +2,9 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use ferrymq_tests::{Cluster, Node, wait_until};
+use ferrymq_tests::{Cluster, Node, Process, ferrymq, wait_until};
 use serde_json::{Value, json};
 
 use crate::bulk::flood;
@@ -174,6 +175,32 @@ fn a_flipped_bit_in_the_checkpoint_or_the_manifest_is_refused_and_salvage_loses_
         assert_eq!([&report["lost_messages"], &report["lost_entries"]], [&json!([]); 2]);
         assert_holds(&cluster, "q", 0..600);
     }
+}
+
+#[test]
+#[ignore = "needs strace; run tests/run"]
+fn a_file_that_the_disk_cannot_read_is_listed_and_the_rest_is_salvaged() {
+    let cluster = stopped();
+    let node = &cluster.nodes()[0];
+    let (file, _) = find(node, 0);
+    let failing = |call: &str, verb: &str, code: i32| {
+        let mut strace = Command::new("strace");
+        strace.args(["-f", "-o", "/dev/null", "-e", &format!("inject={call}:error=EIO"), "-P"]).arg(&file);
+        strace.arg(ferrymq().get_program()).args(["store", verb, "--json", "--data-dir"]).arg(&node.data_dir);
+        let (found, process) = Process::run(&mut strace);
+        assert_eq!(found, Some(code));
+        let report: Value = serde_json::from_str(&process.stdout()).expect("a report");
+        let listed = json!({"file": file.file_name().unwrap().to_str(), "offset": 0, "what": "the disk cannot read it (I/O error)"});
+        assert!(report["damage"].as_array().unwrap().contains(&listed), "{}", report["damage"]);
+        report["lost_messages"].as_array().unwrap().len() as u64
+    };
+    let lost = failing("openat", "verify", 1);
+    assert!((1..600).contains(&lost), "{lost}");
+    assert_eq!(failing("pread64", "salvage", 0), lost);
+    node.wipe();
+    fs::rename(node.data_dir.with_extension("salvaged"), &node.data_dir).unwrap();
+    cluster.start_all();
+    assert_holds(&cluster, "q", lost..600);
 }
 
 #[test]

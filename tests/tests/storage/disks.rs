@@ -15,7 +15,10 @@ use crate::raft;
 
 const DISK_MIB: usize = 24;
 const MESSAGE_BYTES: usize = 32 * KIB;
+/// So many messages fill a disk.
+const DISKFUL: u64 = (DISK_MIB * MIB / MESSAGE_BYTES) as u64;
 const FULL: &str = "at its disk limit";
+const OUT_OF_SPACE: &str = "out of disk space";
 
 struct Tmpfs(PathBuf);
 
@@ -106,7 +109,7 @@ fn a_disk_full_of_messages_holds_producers_restarts_and_resumes_when_drained() {
             "{stored}"
         );
 
-        let end = stored + (DISK_MIB * MIB / MESSAGE_BYTES) as u64;
+        let end = stored + DISKFUL;
         thread::scope(|scope| {
             scope.spawn(|| flood(cluster.master(), "q", stored..end, MESSAGE_BYTES));
             drain(cluster.master(), "q", 0..end, |_| true);
@@ -137,17 +140,82 @@ fn a_disk_that_another_program_fills_can_be_restarted_on_and_drained() {
     });
 }
 
+/// Node a is master and has a large disk. So many of the others have small ones.
+fn with_small_standbys(count: usize) -> (Cluster, Vec<Tmpfs>) {
+    let cluster = raft().prepare();
+    let disks = Vec::from_iter(cluster.nodes()[3 - count..].iter().map(|node| Tmpfs::mount(&node.data_dir)));
+    cluster.start_all();
+    assert_eq!(cluster.master().command(&["cluster", "transfer", "a"]).0, Some(0));
+    cluster.await_ready();
+    (cluster, disks)
+}
+
+#[test]
+#[ignore = "needs the right to mount a tmpfs; run tests/run"]
+fn a_standby_whose_disk_another_program_fills_holds_up_nobody_and_resumes_when_space_is_freed() {
+    let (cluster, disks) = with_small_standbys(1);
+    let [master, _, small] = cluster.nodes() else { unreachable!() };
+    disks[0].fill();
+    flood(master, "q", 0..300, MESSAGE_BYTES);
+    small.await_log(OUT_OF_SPACE);
+    small.kill();
+    small.start();
+    flood(master, "q", 300..310, MESSAGE_BYTES);
+    fs::remove_file(disks[0].0.join("filler")).unwrap();
+    cluster.await_ready();
+    assert_eq!(master.command(&["cluster", "transfer", &small.name]).0, Some(0));
+    assert_holds(&cluster, "q", 0..310);
+}
+
+#[test]
+#[ignore = "needs the right to mount a tmpfs; run tests/run"]
+fn a_standby_that_is_too_small_for_the_backlog_resumes_when_it_is_drained() {
+    let (cluster, _disks) = with_small_standbys(1);
+    let [master, roomy, small] = cluster.nodes() else { unreachable!() };
+    flood(master, "q", 0..DISKFUL * 3 / 2, MESSAGE_BYTES);
+    small.await_log(OUT_OF_SPACE);
+    drain(master, "q", 0..DISKFUL * 3 / 2, |_| true);
+    small.await_log("installed the checkpoint");
+    roomy.kill();
+    flood(master, "q", 0..10, MESSAGE_BYTES);
+    assert_holds(&cluster, "q", 0..10);
+}
+
+#[test]
+#[ignore = "needs the right to mount a tmpfs; run tests/run"]
+fn a_quorum_of_full_disks_holds_producers_while_consumers_drain() {
+    let (cluster, _disks) = with_small_standbys(2);
+    let master = cluster.master();
+    thread::scope(|scope| {
+        scope.spawn(|| flood(master, "q", 0..DISKFUL * 3 / 2, MESSAGE_BYTES));
+        master.await_log("too few voters have room");
+        assert!(cluster.queue("q")["ready"].as_u64().unwrap() < DISKFUL);
+        drain(master, "q", 0..DISKFUL * 3 / 2, |_| true);
+    });
+    cluster.await_ready();
+}
+
+#[test]
+#[ignore = "needs strace and the right to attach it; run tests/run"]
+fn a_write_that_finds_no_space_even_in_the_reserve_is_not_confirmed_and_waits() {
+    let cluster = Cluster::standalone();
+    let node = cluster.master();
+    let connection = Connection::open(node.openwire);
+    let full = node.strace(&["-o", "/dev/null", "-e", "trace=pwritev", "-e", "inject=pwritev:error=ENOSPC"]);
+    let confirm = connection.offer("q", 0, KIB);
+    node.await_log("writing waits until space is freed");
+    assert_eq!(cluster.queue("q")["ready"].as_u64().unwrap_or(0), 0);
+    drop(full);
+    connection.wait(confirm).unwrap();
+    node.kill();
+    node.start();
+    assert_holds(&cluster, "q", 0..1);
+}
+
 /// Delays each of the node's fdatasync calls for as long as the result lives.
 fn slow_down(node: &Node, delay: &str) -> Process {
     let inject = format!("inject=fdatasync:delay_enter={delay}");
-    let arguments =
-        ["-f", "-o", "/dev/null", "-e", "trace=fdatasync", "-e", &inject, "-p", &node.pid().to_string()];
-    let mut strace = Process::spawn(Command::new("strace").args(arguments));
-    wait_until("strace to attach", || {
-        assert_eq!(strace.exit_status(), None, "CANNOT ATTACH STRACE, so a slow disk is NOT TESTED");
-        strace.stderr().contains("attached")
-    });
-    strace
+    node.strace(&["-o", "/dev/null", "-e", "trace=fdatasync", "-e", &inject])
 }
 
 #[test]

@@ -4,6 +4,7 @@
 //! cut a torn tail, a survey ends the log there too.
 
 mod files;
+pub(crate) mod unreadable;
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -137,6 +138,9 @@ impl Survey {
             done += bytes;
             progress(done, total);
         }
+        for damage in survey.disk.unreadable.clone().iter().flat_map(|blocks| blocks.damage()) {
+            survey.add_break(damage);
+        }
         if let Some(Err(refusal)) = verdict {
             survey.add_refusal(refusal);
         }
@@ -186,13 +190,19 @@ impl Survey {
 
     /// A start also misses what is not there to be read, such as the end of a shortened segment.
     fn add_refusal(&mut self, refusal: Error) {
-        let Some((file, offset)) = refusal.place() else { return };
+        let Some((file, _)) = refusal.place() else { return };
         if self.damage.iter().all(|known| known.place().is_none_or(|(known, _)| known != file)) {
-            let id = file.file_name().and_then(|name| FileId::parse(name.to_str()?));
-            let place = id.filter(|id| id.kind == Kind::Segment).map(|id| (id.number, offset.unwrap_or(0)));
-            self.last_break = self.last_break.max(place);
-            self.damage.push(refusal);
+            self.add_break(refusal);
         }
+    }
+
+    /// Lists damage that may hide records.
+    fn add_break(&mut self, damage: Error) {
+        let Some((file, offset)) = damage.place() else { return };
+        let id = file.file_name().and_then(|name| FileId::parse(name.to_str()?));
+        let place = id.filter(|id| id.kind == Kind::Segment).map(|id| (id.number, offset.unwrap_or(0)));
+        self.last_break = self.last_break.max(place);
+        self.damage.push(damage);
     }
 
     /// The last entry that the checkpoint includes.

@@ -1,7 +1,11 @@
 //! Export and import.
 
 use super::toy::{Member, export_all, stage};
+use ferrymq_proto::store as pb;
+use ferrymq_proto::store::snapshot_chunk::Kind as Chunk;
+
 use super::*;
+use crate::format::{VERSION, frame};
 
 /// A leader whose checkpoint keeps the even ids below `end`.
 async fn leader(dir: &TempDir, end: u64) -> Member {
@@ -114,4 +118,22 @@ async fn a_bad_or_stale_snapshot_is_refused_and_leaves_nothing() {
     let is_clean = || files(&to, ".pack").is_empty() && files(&to, ".checkpoint").len() == 1;
     wait_until("what was staged is deleted", is_clean).await;
     follower.assert_keeps(5000..5200).await;
+}
+
+/// The chunks and the digest are sound, so the damage shows only when the staged file is read.
+#[tokio::test]
+async fn a_damaged_snapshot_is_not_blamed_on_the_store_that_takes_it_in() {
+    let dir = tempdir().unwrap();
+    let store = open(&dir).await;
+    let rubbish = Bytes::from(vec![7; 100]);
+    let checkpoint = Some(pb::Digest { length: 100, crc: crc32fast::hash(&rubbish) });
+    let begin = Chunk::Begin(pb::SnapshotBegin { format_version: VERSION, checkpoint });
+    let kinds = [begin, Chunk::Checkpoint(rubbish), Chunk::End(pb::Unit {})];
+    let chunk = |(sequence, kind)| frame(&pb::SnapshotChunk { sequence, kind: Some(kind) }).into();
+    let refusal = stage(&store, &Vec::from_iter((1..).zip(kinds).map(chunk))).await.err().unwrap();
+    assert_eq!(
+        refusal.to_string(),
+        "cannot import the snapshot: its checkpoint arrived damaged; it will be sent again"
+    );
+    store.close().await.unwrap();
 }

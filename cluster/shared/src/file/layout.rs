@@ -7,6 +7,9 @@
 //!   draft/ -> store/  an ordinary store, renamed when it has all that its predecessor had
 //! ```
 //! The highest claim is never deleted, so the fence is that the share lists none above one's own.
+//!
+//! An NFS client remembers a name that it did not find, for up to a minute. So a name that another node is yet to make
+//! is looked for in a listing, never by opening it.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Read};
@@ -19,6 +22,7 @@ use rustix::io::Errno;
 use crate::election::Sighting;
 
 const PREFIX: &str = "epoch-";
+const STORE: &str = "store";
 /// A heartbeat is padded to this, so that it is replaced by one write.
 const HEARTBEAT_BYTES: usize = 128;
 
@@ -44,9 +48,9 @@ pub(super) fn claims(share: &Path) -> io::Result<Vec<EpochDir>> {
 
 /// The directory that holds the messages of a share, as a standalone store. `None` if `data_dir` is not a share.
 pub fn newest_store(data_dir: &Path) -> io::Result<Option<PathBuf>> {
-    for store in absent_as_none(claims(data_dir))?.iter().flatten().rev().map(EpochDir::store) {
-        if absent_as_none(File::open(&store))?.is_some() {
-            return Ok(Some(store));
+    for dir in absent_as_none(claims(data_dir))?.iter().flatten().rev() {
+        if dir.lists(STORE)? {
+            return Ok(Some(dir.store()));
         }
     }
     Ok(None)
@@ -81,11 +85,22 @@ impl EpochDir {
     }
 
     pub fn store(&self) -> PathBuf {
-        self.path.join("store")
+        self.path.join(STORE)
     }
 
     pub fn draft(&self) -> PathBuf {
         self.path.join("draft")
+    }
+
+    /// False too if the claim has been deleted.
+    fn lists(&self, name: &str) -> io::Result<bool> {
+        let names = fs::read_dir(&self.path)
+            .and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>());
+        Ok(absent_as_none(names)?.is_some_and(|names| names.iter().any(|found| found == name)))
+    }
+
+    fn open(&self, name: &str) -> io::Result<Option<File>> {
+        if self.lists(name)? { absent_as_none(File::open(self.path.join(name))) } else { Ok(None) }
     }
 
     /// The fence.
@@ -95,7 +110,7 @@ impl EpochDir {
 
     pub fn look(&self) -> io::Result<Sighting> {
         let mut heartbeat = Vec::new();
-        if let Some(file) = absent_as_none(File::open(self.path.join("heartbeat")))? {
+        if let Some(file) = self.open("heartbeat")? {
             file.take(HEARTBEAT_BYTES as u64).read_to_end(&mut heartbeat)?;
         }
         let master = String::from_utf8_lossy(&heartbeat).split_whitespace().nth(1).map(String::from);
@@ -105,7 +120,7 @@ impl EpochDir {
     }
 
     fn is_unlocked(&self) -> io::Result<bool> {
-        let Some(file) = absent_as_none(File::open(self.path.join("lock")))? else { return Ok(false) };
+        let Some(file) = self.open("lock")? else { return Ok(false) };
         match flock(&file, FlockOperation::NonBlockingLockShared) {
             Err(Errno::WOULDBLOCK) => Ok(false),
             locked => Ok(locked.map(|()| true)?),
