@@ -29,7 +29,9 @@ const WEIGHT_MAX: usize = 1 << 20;
 pub struct Options {
     /// Owns durable subscriptions. One client at a time may use it.
     pub client_id: Option<String>,
+    /// The name to log in with.
     pub user: Option<String>,
+    /// Sent as it is: the connection is not encrypted.
     pub password: Option<String>,
     /// How long a node may be silent; at least 250 ms. By default 1 s with a `failover:` URL, and otherwise 30 s.
     pub silence_max: Option<Duration>,
@@ -79,6 +81,7 @@ impl Client {
         Self::connect_with(url.parse()?, Options::default()).await
     }
 
+    /// The same, with a login or a client id.
     pub async fn connect_with(url: BrokerUrl, options: Options) -> Result<Self, Error> {
         if url.scheme != Scheme::Grpc {
             return Err(Error::NotGrpc);
@@ -137,6 +140,7 @@ impl Client {
         }
     }
 
+    /// Opens a transaction. A client may have several at once.
     pub async fn begin(&self) -> Result<Transaction, Error> {
         loop {
             match Transaction::begin(self, self.connection().await?).await {
@@ -172,7 +176,8 @@ impl Client {
     }
 
     /// Waits until every send has been answered, then ends the connection, for all clones. `Ok` means that the
-    /// settlements made since the last reconnect are durable.
+    /// settlements made since the last reconnect are durable. Between connections it waits like any other call; to
+    /// leave at once, drop the client.
     pub async fn close(self) -> Result<(), Error> {
         let _all = self.0.shared.room.acquire_many(UNCONFIRMED_BYTES_MAX).await;
         let connection = self.connection().await?;

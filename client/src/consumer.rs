@@ -37,6 +37,7 @@ pub struct Subscription {
 }
 
 impl Subscription {
+    /// Everything that comes to the destination, with the default credit.
     pub fn new(destination: impl Into<String>) -> Self {
         Self {
             destination: destination.into(),

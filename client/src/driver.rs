@@ -70,7 +70,10 @@ impl Driver {
                         self.shared.changed.notify_waiters();
                         return Ok((node.clone(), session));
                     }
-                    Err(Fault::Refused(error)) => return Err(error),
+                    Err(Fault::Refused(error)) if lost.is_none() => return Err(error),
+                    Err(fault @ Fault::Refused(_)) => {
+                        return Err(Error::Disconnected(describe(node, &fault)));
+                    }
                     Err(fault) => cause = describe(node, &fault),
                 }
             }

@@ -12,8 +12,10 @@ use crate::url::UrlError;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
+    /// The URL cannot be read.
     #[error(transparent)]
     Url(#[from] UrlError),
+    /// The URL is one for OpenWire.
     #[error("this client speaks the native API, not OpenWire; use grpc:// and its port, by default 61620")]
     NotGrpc,
     /// The call had no effect, and the client can go on.
@@ -32,6 +34,7 @@ pub enum Error {
     /// The client has given up, for good. What was not confirmed may or may not have been stored.
     #[error("there is no connection to the broker: {0}")]
     Disconnected(String),
+    /// [`Client::close`](crate::Client::close) has been called on this client or a clone.
     #[error("the client has been closed")]
     Closed,
 }

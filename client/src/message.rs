@@ -60,6 +60,7 @@ impl Message {
         }
     }
 
+    /// Sets one of [`Self::properties`].
     pub fn with_property(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
         self.properties.insert(name.into(), value.into());
         self
@@ -159,6 +160,7 @@ pub enum Body {
 }
 
 impl Body {
+    /// Of a text body.
     pub fn as_text(&self) -> Option<&str> {
         if let Self::Text(text) = self { Some(text) } else { None }
     }

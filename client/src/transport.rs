@@ -38,6 +38,8 @@ pub(crate) enum Fault {
     Transport(#[from] tonic::transport::Error),
     #[error("{}", with_causes(.0.message().to_owned(), .0.source()))]
     Call(#[from] Status),
+    #[error("{0} (is this the listen.grpc port of a broker that has a master?)")]
+    NoSession(Box<Self>),
     #[error("no answer for {0:?}")]
     Silent(Duration),
     #[error("the node ended the session")]
@@ -114,7 +116,8 @@ impl Session {
         let _ = requests.send(pb::Request { id: 0, kind: Some(pb::request::Kind::Open(open)) });
         // The broker's limit on a message applies, and it may have been higher when a message was stored.
         let mut broker = BrokerClient::new(channel).max_decoding_message_size(i32::MAX as usize);
-        let mut responses = broker.session(UnboundedReceiverStream::new(queued)).await?.into_inner();
+        let call = broker.session(UnboundedReceiverStream::new(queued)).await;
+        let mut responses = call.map_err(|status| Fault::NoSession(Box::new(status.into())))?.into_inner();
         match responses.message().await?.and_then(|response| response.kind) {
             Some(pb::response::Kind::Opened(opened)) => {
                 let request_bytes_max = opened.request_bytes_max.try_into().unwrap_or(usize::MAX);

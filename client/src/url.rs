@@ -17,6 +17,7 @@ const OPTIONS: &str = "randomize, initialReconnectDelay, maxReconnectDelay, maxR
 
 /// Why a text is not a broker URL.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum UrlError {
     #[error("{0:?} is not an address such as grpc://HOST:61620 or tcp://HOST:61616")]
     Address(String),
@@ -61,6 +62,7 @@ impl fmt::Display for Address {
 
 /// The way to one broker. The defaults are those of Classic's failover transport.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct BrokerUrl {
     pub scheme: Scheme,
     /// Never empty.

@@ -8,6 +8,7 @@ pub mod java;
 pub mod load;
 mod node;
 mod process;
+mod proxy;
 mod python;
 
 use std::path::PathBuf;
@@ -18,6 +19,7 @@ use std::{env, thread};
 pub use cluster::{Builder, Cluster, failover_url};
 pub use node::{Node, Port, http_get};
 pub use process::Process;
+pub use proxy::Proxy;
 pub use python::python;
 pub use rustix::process::Signal;
 

@@ -95,10 +95,7 @@ impl Translator {
         let id = match publish.sequence {
             0 => {
                 self.unnumbered += 1;
-                MessageId {
-                    text: Some(format!("{}:{}", self.unique, self.unnumbered)),
-                    ..MessageId::default()
-                }
+                MessageId { producer: self.unique.clone(), sequence: self.unnumbered, text: None }
             }
             _ if self.session_id.is_empty() => return Err(invalid("a sequence needs a session_id in Open")),
             sequence => MessageId { producer: self.session_id.clone(), sequence, text: None },

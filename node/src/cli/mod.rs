@@ -78,7 +78,9 @@ impl<E: Error + 'static> From<E> for Failure {
         let any: &dyn Error = &error;
         if any.is::<crate::config::Error>() {
             Self::mistake(error)
-        } else if any.downcast_ref().is_some_and(remote::Error::may_pass) {
+        } else if any.downcast_ref().is_some_and(remote::Error::may_pass)
+            || any.downcast_ref().is_some_and(traffic::is_unreachable)
+        {
             Self { exit: Exit::Unavailable, text: error.to_string() }
         } else {
             Self::new(error)

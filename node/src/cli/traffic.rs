@@ -8,7 +8,7 @@ mod producer;
 use std::time::Duration;
 
 use ferrymq_client::url::{BrokerUrl, Scheme};
-use ferrymq_client::{Message, Options, Subscription};
+use ferrymq_client::{Error, Message, Options, Subscription};
 use tokio::time::sleep;
 
 use self::native::Native;
@@ -100,6 +100,6 @@ struct Received {
     is_redelivered: bool,
 }
 
-fn unreachable(text: impl ToString) -> Failure {
-    Failure { exit: super::Exit::Unavailable, text: text.to_string() }
+pub(super) fn is_unreachable(error: &Error) -> bool {
+    matches!(error, Error::Disconnected(_) | Error::Timeout(_))
 }

@@ -7,10 +7,9 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use ferrymq_openwire::client::ClientError;
-use ferrymq_tests::{Cluster, wait_until};
+use ferrymq_tests::{Cluster, Proxy, wait_until};
 
 use crate::client::{Connection, KIB, body, message, number_of};
-use crate::proxy::Proxy;
 use crate::rig::*;
 
 const QUEUE: &str = "numbers";
@@ -138,8 +137,8 @@ fn strike(victims: &[&Cluster], proxy: &Proxy) {
 fn no_message_is_lost_stored_twice_or_stranded_while_links_are_cut_and_masters_killed() {
     let (total, faults) = (size("DRILL_MESSAGES", 3000), size("DRILL_FAULTS", 4));
     let (a, b) = (group("a"), group("b"));
-    let proxy = Proxy::to(&b);
-    bridge(&a, &proxy.uri, &format!("duplex = true\nexclude = ['queue://{RECEIPTS}']"));
+    let (proxy, proxied) = proxy_to(&b);
+    bridge(&a, &proxied, &format!("duplex = true\nexclude = ['queue://{RECEIPTS}']"));
     start([&a, &b]);
     let (progress, [sent, moved, finished]) = (Progress::default(), <[AtomicBool; 3]>::default());
     let allow = |messages| progress.allowed.fetch_add(messages, SeqCst);

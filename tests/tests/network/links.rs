@@ -5,7 +5,6 @@ use ferrymq_core::command::Subscription;
 use ferrymq_tests::{Cluster, wait_until};
 
 use crate::client::{Connection, KIB};
-use crate::proxy::Proxy;
 use crate::rig::*;
 
 fn times_logged(broker: &Cluster, words: &str) -> usize {
@@ -27,8 +26,8 @@ fn a_bridge_to_itself_is_refused_with_the_reason() {
 fn two_brokers_of_one_name_are_refused_at_both_ends_and_logged_once() {
     const REASON: &str = "two different brokers are named";
     let [a, twin] = ["a", "a"].map(broker);
-    let proxy = Proxy::to(&twin);
-    bridge(&a, &proxy.uri, "");
+    let (proxy, proxied) = proxy_to(&twin);
+    bridge(&a, &proxied, "");
     start([&twin]);
     start([&a]);
     wait_until("several attempts", || proxy.connections() > 5);

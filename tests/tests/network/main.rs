@@ -4,7 +4,6 @@ mod client;
 mod drills;
 mod links;
 mod operating;
-mod proxy;
 mod rig;
 mod topologies;
 mod traffic;

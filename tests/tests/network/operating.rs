@@ -1,10 +1,9 @@
 //! `ferrymq bridge`: list, pause, resume and resolve.
 
-use ferrymq_tests::{Cluster, Process, ferrymq, wait_until};
+use ferrymq_tests::{Cluster, Process, Proxy, ferrymq, wait_until};
 use serde_json::{Value, json};
 
 use crate::client::{Connection, KIB};
-use crate::proxy::Proxy;
 use crate::rig::*;
 
 #[test]
@@ -66,8 +65,8 @@ fn orders_that_cannot_be_carried_out_say_why() {
 /// Five messages of the queue "q" that "b" has stored, though "a" never hears of it.
 fn in_doubt() -> ([Cluster; 2], Proxy) {
     let [a, b] = ["a", "b"].map(broker);
-    let proxy = Proxy::to(&b);
-    bridge(&a, &proxy.uri, "static_include = ['queue://q']");
+    let (proxy, proxied) = proxy_to(&b);
+    bridge(&a, &proxied, "static_include = ['queue://q']");
     start([&a, &b]);
     let at_a = Connection::to(&a);
     await_state(&b, "up");

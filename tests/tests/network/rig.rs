@@ -4,7 +4,7 @@ use std::fs::OpenOptions;
 use std::io::Write;
 use std::net::SocketAddr;
 
-use ferrymq_tests::{Cluster, Node, wait_for, wait_until};
+use ferrymq_tests::{Cluster, Node, Proxy, wait_for, wait_until};
 use serde_json::Value;
 
 /// A standalone broker that has not been started.
@@ -24,13 +24,20 @@ pub fn configure(broker: &Cluster, tables: &str) {
     }
 }
 
-pub fn failover(nodes: impl IntoIterator<Item = SocketAddr>) -> String {
+fn failover(nodes: impl IntoIterator<Item = SocketAddr>) -> String {
     let nodes = Vec::from_iter(nodes.into_iter().map(|node| format!("grpc://{node}")));
     format!("failover:({})?maxReconnectDelay=250", nodes.join(","))
 }
 
 pub fn uri(broker: &Cluster) -> String {
     failover(broker.nodes().iter().map(|node| node.grpc))
+}
+
+/// A way to the broker that the test can break, and its URI.
+pub fn proxy_to(broker: &Cluster) -> (Proxy, String) {
+    let proxy = Proxy::to(broker.nodes().iter().map(|node| node.grpc));
+    let uri = failover(proxy.addresses.clone());
+    (proxy, uri)
 }
 
 /// Gives the broker a bridge called "link", with further `keys`.

@@ -34,6 +34,13 @@ pub struct Received {
     queue: Option<Destination>,
 }
 
+impl Received {
+    /// The broker's number for this copy, the same when it is delivered again.
+    pub fn broker_sequence(&self) -> i64 {
+        self.id.as_ref().map_or(0, |id| id.broker_sequence)
+    }
+}
+
 impl Consumer {
     pub(super) fn new(driver: Arc<Driver>, id: ConsumerId, subscription: &Subscription) -> Self {
         // Room for the whole prefetch and the end of a browse, so that an idle consumer holds up no response.

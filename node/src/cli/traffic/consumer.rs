@@ -18,11 +18,14 @@ const CREDIT: u32 = 1000;
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum AckMode {
     /// Each message.
-    #[value(name = "AUTO_ACKNOWLEDGE", aliases = ["auto", "1"])]
+    #[value(name = "AUTO_ACKNOWLEDGE", aliases = ["auto", "1", "INDIVIDUAL_ACKNOWLEDGE", "4"])]
     Auto,
     /// Each batch.
-    #[value(name = "CLIENT_ACKNOWLEDGE", aliases = ["client", "2"])]
+    #[value(name = "CLIENT_ACKNOWLEDGE", aliases = ["client", "2", "DUPS_OK_ACKNOWLEDGE", "3"])]
     Client,
+    /// Each batch, in a transaction.
+    #[value(name = "SESSION_TRANSACTED", alias = "0")]
+    Transacted,
 }
 
 #[derive(clap::Args)]
@@ -73,8 +76,8 @@ impl Consumer {
         let client_id =
             self.client_id.clone().map(|id| if thread == 1 { id } else { format!("{id}-{thread}") });
         let mut wire = self.common.connect::<W>(client_id).await?;
-        let batch_size =
-            if self.transacted || self.ack_mode == AckMode::Client { self.batch_size } else { 1 };
+        let transacted = self.transacted || self.ack_mode == AckMode::Transacted;
+        let batch_size = if transacted || self.ack_mode == AckMode::Client { self.batch_size } else { 1 };
         let mut left = self.common.message_count;
         wire.subscribe(Subscription {
             selector: self.selector.clone(),
@@ -95,7 +98,7 @@ impl Consumer {
                 self.print(&name, received?)?;
                 self.common.pause().await;
             }
-            let consumed = wire.acknowledge(self.transacted).await?;
+            let consumed = wire.acknowledge(transacted).await?;
             left -= consumed;
             total.set(total.get() + consumed);
         }

@@ -4,7 +4,7 @@ use ferrymq_client::url::BrokerUrl;
 use ferrymq_client::{Body, Client, Consumer, Delivery, Error, Message, Options, Subscription};
 use tracing::warn;
 
-use super::{Received, Wire, unreachable};
+use super::{Received, Wire};
 use crate::cli::Failure;
 
 /// A transaction that the broker itself rolls back would fail for ever.
@@ -28,10 +28,7 @@ impl Native {
 
 impl Wire for Native {
     async fn connect(url: BrokerUrl, options: Options) -> Result<Self, Failure> {
-        let client = Client::connect_with(url, options).await.map_err(|error| match error {
-            Error::Disconnected(_) | Error::Timeout(_) => unreachable(error),
-            error => error.into(),
-        })?;
+        let client = Client::connect_with(url, options).await?;
         Ok(Self { client, consumer: None, unacknowledged: Vec::new() })
     }
 

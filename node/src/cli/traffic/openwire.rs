@@ -1,12 +1,14 @@
 //! The commands' connection over OpenWire, and its failover.
 //!
-//! Messages keep their ids from one connection to the next, so a batch that is sent again is stored once.
+//! Messages keep their ids from one connection to the next, so a batch that is sent again is stored once. A failover
+//! may undo the latest acknowledgements; their messages are then acknowledged again and not shown.
 
+use std::collections::HashSet;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use ferrymq_client::url::{Address, BrokerUrl};
-use ferrymq_client::{Body, Message, Options, Subscription};
+use ferrymq_client::{Body, Error, Message, Options, Subscription};
 use ferrymq_core::message::{self as model, Content, Head, MessageId};
 use ferrymq_core::{Destination, DestinationKind, Timestamp, command};
 use ferrymq_openwire::client::{self as wire, Client, ClientError, Consumer, Login};
@@ -14,12 +16,13 @@ use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
-use super::{Received, Wire, unreachable};
+use super::{Received, Wire};
 use crate::cli::Failure;
 
 /// For a node to greet and accept a login. A standby holds a connection for up to 3 s while there is no master.
 const PATIENCE: Duration = Duration::from_secs(5);
 const INFLATED_BYTES_MAX: usize = 1 << 30;
+const ACKS_REMEMBERED: usize = 1 << 16;
 
 pub(super) struct OpenWire {
     url: BrokerUrl,
@@ -31,6 +34,28 @@ pub(super) struct OpenWire {
     /// On the current connection.
     consumer: Option<Consumer>,
     unacknowledged: Vec<wire::Received>,
+    acknowledged: Acknowledged,
+}
+
+/// The latest copies that were acknowledged, in two generations.
+#[derive(Default)]
+struct Acknowledged([HashSet<(i64, String)>; 2]);
+
+impl Acknowledged {
+    fn key(received: &wire::Received) -> (i64, String) {
+        (received.broker_sequence(), received.message.head.id.to_string())
+    }
+
+    fn insert(&mut self, received: &wire::Received) {
+        if self.0[0].len() == ACKS_REMEMBERED {
+            self.0[1] = std::mem::take(&mut self.0[0]);
+        }
+        self.0[0].insert(Self::key(received));
+    }
+
+    fn contains(&self, received: &wire::Received) -> bool {
+        received.redeliveries > 0 && self.0.iter().any(|keys| keys.contains(&Self::key(received)))
+    }
 }
 
 fn is_lost(error: &ClientError) -> bool {
@@ -65,7 +90,7 @@ async fn find(
         None
     };
     let found = timeout(url.timeout.unwrap_or(Duration::MAX), rounds).await.ok().flatten();
-    Ok(found.ok_or_else(|| unreachable(format!("there is no connection to the broker: {cause}")))??)
+    Ok(found.ok_or(Error::Disconnected(cause))??)
 }
 
 async fn dial(node: &Address, login: &Login) -> Result<Client, ClientError> {
@@ -153,6 +178,7 @@ impl Wire for OpenWire {
             subscription: None,
             consumer: None,
             unacknowledged: Vec::new(),
+            acknowledged: Acknowledged::default(),
         })
     }
 
@@ -178,6 +204,10 @@ impl Wire for OpenWire {
     async fn receive(&mut self) -> Result<Received, Failure> {
         let received = loop {
             match self.consumer().await?.next().await {
+                Ok(Some(received)) if self.acknowledged.contains(&received) => {
+                    // If the connection is lost, the next call says so.
+                    let _ = self.consumer().await?.ack(&received, None).await;
+                }
                 Ok(Some(received)) => break received,
                 Ok(None) => {}
                 Err(error) => self.recover(error).await?,
@@ -204,7 +234,7 @@ impl Wire for OpenWire {
             Ok(transaction)
         };
         match acknowledge.await {
-            Ok(None) => {}
+            Ok(None) => batch.iter().for_each(|received| self.acknowledged.insert(received)),
             Ok(Some(transaction)) => {
                 client.commit(transaction).await.map_err(|error| match is_lost(&error) {
                     true => Failure::new(format!("the outcome of the last commit is unknown: {error}")),
