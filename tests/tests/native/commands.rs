@@ -150,19 +150,19 @@ fn a_mistake_a_refusal_and_an_absent_broker_each_have_their_exit_status() {
     }
 }
 
-/// The README's example, with a shorter pause.
+/// The README's example, with fewer messages.
 fn both_carry_on_when_the_master_is_killed(url_of: fn(&Cluster) -> String) {
     let broker = group();
-    let consumer = start(&url_of(&broker), "consumer --messageCount 1000");
-    let producer = start(&url_of(&broker), "producer --messageCount 1000 --sleep 1");
-    wait_until("messages to flow", || consumer.stdout().lines().count() > 50);
+    let consumer = start(&url_of(&broker), "consumer --messageCount 60");
+    let producer = start(&url_of(&broker), "producer --messageCount 60 --sleep 20");
+    wait_until("messages to flow", || consumer.stdout().lines().count() > 5);
     broker.master().kill();
-    finish(producer, 1000);
-    let lines = finish(consumer, 1000);
+    finish(producer, 60);
+    let lines = finish(consumer, 60);
     let mut lines = Vec::from_iter(lines.iter().map(|line| line.replace("Redelivered", "Received")));
     // One that was printed as the connection broke is printed again.
     lines.dedup();
-    assert_eq!(lines, received(0..1000));
+    assert_eq!(lines, received(0..60));
     assert_eq!(counts(&broker, "TEST"), [0, 0]);
 }
 

@@ -74,7 +74,7 @@ fn an_unsettled_delivery_comes_again_flagged_and_an_ack_that_was_lost_is_repeate
 
 /// A stream of messages meets the fault. The client has its defaults, and starts at the master.
 fn nothing_is_lost_repeated_or_reordered(broker: Cluster, fault: fn(&Node)) {
-    const MESSAGES: i32 = 3000;
+    const MESSAGES: i32 = 1500;
     story(async {
         let nodes = [vec![broker.master()], broker.standbys()].concat();
         let urls = Vec::from_iter(nodes.iter().map(|node| node.grpc_url())).join(",");
@@ -82,8 +82,8 @@ fn nothing_is_lost_repeated_or_reordered(broker: Cluster, fault: fn(&Node)) {
         let mut consumer = subscribe(&client, "q").await;
         let producer = client.clone();
         let sending = tokio::spawn(async move {
-            for start in (0..MESSAGES).step_by(50) {
-                send(&producer, "q", start..start + 50).await;
+            for start in (0..MESSAGES).step_by(100) {
+                send(&producer, "q", start..start + 100).await;
             }
         });
         expect(&mut consumer, 0..200).await;

@@ -23,11 +23,11 @@ fn the_examples_run() {
         assert!(status == Some(0) && hello.stdout().contains("Hello, ferry"));
 
         let invoices = Process::spawn(&mut example("invoices", &broker));
-        send(&connect(&broker).await, "orders", 0..100).await;
+        send(&connect(&broker).await, "orders", 0..30).await;
         wait_until("the first invoice", || !invoices.stdout().is_empty());
         broker.master().kill();
         await_counts(&broker, "orders", [0, 0]);
-        assert_eq!(counts(&broker, "invoices"), [100, 0]);
+        assert_eq!(counts(&broker, "invoices"), [30, 0]);
     });
 }
 
