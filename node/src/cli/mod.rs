@@ -21,7 +21,7 @@ enum Command {
     #[command(flatten)]
     Node(node::Command),
     #[command(flatten)]
-    Traffic(traffic::Command),
+    Traffic(Box<traffic::Command>),
     #[command(flatten)]
     Status(status::Command),
     /// List or change the nodes of a Raft broker.
