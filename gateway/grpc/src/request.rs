@@ -64,31 +64,31 @@ impl Translator {
 
     fn command(&mut self, kind: Option<Kind>) -> Result<Command, Refusal> {
         let named = |number| transaction(number).ok_or_else(|| invalid("a transaction's number cannot be 0"));
-        Ok(
-            match kind.ok_or_else(|| invalid("the request is empty, or of a kind that this version lacks"))? {
-                Kind::Open(_) => return Err(invalid("the session is already open")),
-                Kind::Publish(publish) => self.publish(publish)?,
-                Kind::Subscribe(subscribe) => self.subscribe(subscribe)?,
-                Kind::Credit(pb::Credit { subscription, credit }) => {
-                    Command::SetPrefetch { consumer: ConsumerId(subscription), prefetch: credit }
-                }
-                Kind::Settle(settlement) => settle(settlement)?,
-                Kind::Cancel(pb::Cancel { subscription, seen_tag }) => {
-                    let seen = match seen_tag {
-                        None => Seen::Unknown,
-                        Some(0) => Seen::None,
-                        Some(tag) => Seen::Through(Sequence(tag)),
-                    };
-                    Command::RemoveConsumer { consumer: ConsumerId(subscription), seen }
-                }
-                Kind::Begin(number) => Command::Begin(named(number)?),
-                Kind::Commit(number) => Command::Commit { transaction: named(number)?, one_phase: true },
-                Kind::Rollback(number) => Command::Rollback(named(number)?),
-                Kind::Unsubscribe(name) => Command::Unsubscribe { name: header("the name", name)? },
-                Kind::CreateDestination(name) => Command::CreateDestination(destination(&name)?),
-                Kind::DeleteDestination(name) => Command::DeleteDestination(destination(&name)?),
-            },
-        )
+        let kind =
+            kind.ok_or_else(|| invalid("the request is empty, or of a kind that this version lacks"))?;
+        Ok(match kind {
+            Kind::Open(_) => return Err(invalid("the session is already open")),
+            Kind::Publish(publish) => self.publish(publish)?,
+            Kind::Subscribe(subscribe) => self.subscribe(subscribe)?,
+            Kind::Credit(pb::Credit { subscription, credit }) => {
+                Command::SetPrefetch { consumer: ConsumerId(subscription), prefetch: credit }
+            }
+            Kind::Settle(settlement) => settle(settlement)?,
+            Kind::Cancel(pb::Cancel { subscription, seen_tag }) => {
+                let seen = match seen_tag {
+                    None => Seen::Unknown,
+                    Some(0) => Seen::None,
+                    Some(tag) => Seen::Through(Sequence(tag)),
+                };
+                Command::RemoveConsumer { consumer: ConsumerId(subscription), seen }
+            }
+            Kind::Begin(number) => Command::Begin(named(number)?),
+            Kind::Commit(number) => Command::Commit { transaction: named(number)?, one_phase: true },
+            Kind::Rollback(number) => Command::Rollback(named(number)?),
+            Kind::Unsubscribe(name) => Command::Unsubscribe { name: header("the name", name)? },
+            Kind::CreateDestination(name) => Command::CreateDestination(destination(&name)?),
+            Kind::DeleteDestination(name) => Command::DeleteDestination(destination(&name)?),
+        })
     }
 
     fn publish(&mut self, publish: pb::Publish) -> Result<Command, Refusal> {

@@ -1,10 +1,10 @@
-//! Two brokers under load. `tests/network-drill` sets the size, which is small otherwise.
+//! Two brokers under load. The tests here are small; `tests/network-drill` runs the same at full size.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
 use ferrymq_openwire::client::ClientError;
 use ferrymq_tests::{Cluster, Proxy, wait_until};
@@ -17,10 +17,6 @@ const QUEUE: &str = "numbers";
 const RECEIPTS: &str = "receipts";
 const BATCH: u64 = 100;
 const IDLE: Duration = Duration::from_millis(20);
-
-fn size(variable: &str, small: u64) -> u64 {
-    env::var(variable).map_or(small, |text| text.parse().expect("a whole number"))
-}
 
 #[derive(Default)]
 struct Progress {
@@ -135,7 +131,11 @@ fn strike(victims: &[&Cluster], proxy: &Proxy) {
 
 #[test]
 fn no_message_is_lost_stored_twice_or_stranded_while_links_are_cut_and_masters_killed() {
-    let (total, faults) = (size("DRILL_MESSAGES", 3000), size("DRILL_FAULTS", 4));
+    through_faults(3000, 4);
+}
+
+/// One more fault strikes while the last messages come back.
+pub fn through_faults(total: u64, faults: u64) {
     let (a, b) = (group("a"), group("b"));
     let (proxy, proxied) = proxy_to(&b);
     bridge(&a, &proxied, &format!("duplex = true\nexclude = ['queue://{RECEIPTS}']"));
@@ -230,8 +230,12 @@ fn rate(from: &Cluster, to: &Cluster, queue: &str, messages: u64) -> f64 {
 
 #[test]
 fn pipelined_messages_cross_in_order_and_the_rate_is_compared_with_a_direct_consumer() {
-    let (messages, runs) = (size("DRILL_MESSAGES", 3000), size("DRILL_RUNS", 1));
-    let [a, b] = ["a", "b"].map(if size("DRILL_NODES", 1) == 1 { broker } else { group });
+    share_of_direct_rate(broker, 3000, 1);
+}
+
+/// The median of the runs.
+pub fn share_of_direct_rate(kind: fn(&str) -> Cluster, messages: u64, runs: u32) -> f64 {
+    let [a, b] = ["a", "b"].map(kind);
     start([&b]);
     bridge(&a, &format!("grpc://{}", b.master().grpc), "");
     start([&a]);
@@ -245,4 +249,5 @@ fn pipelined_messages_cross_in_order_and_the_rate_is_compared_with_a_direct_cons
     ratios.sort_by(f64::total_cmp);
     let (nodes, median) = (a.nodes().len(), ratios[ratios.len() / 2]);
     println!("brokers of {nodes}: the bridge carries {median:.2} of the direct rate (median of {runs})");
+    median
 }

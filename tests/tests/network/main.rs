@@ -1,4 +1,4 @@
-//! Networks of real brokers. `tests/network-drill` runs the tests in `drills` at full size.
+//! Networks of real brokers.
 
 mod client;
 mod drills;
