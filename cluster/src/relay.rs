@@ -114,7 +114,8 @@ impl Relay {
         let mut frame = u16::try_from(offer.encoded_len()).map_err(io::Error::other)?.to_be_bytes().to_vec();
         offer.encode(&mut frame)?;
 
-        let mut stream = peer::dial(&self.gate.address_of(&master.name)?, Purpose::Relay).await?;
+        let mut stream =
+            peer::dial(&self.gate.host, &self.gate.address_of(&master.name)?, Purpose::Relay).await?;
         stream.write_all(&frame).await?;
         match stream.read_u8().await? {
             ACCEPTED => Ok(stream),

@@ -138,7 +138,7 @@ impl Mastership {
             store: config.store.clone(),
             timeouts: raft.timeouts,
         };
-        let (node, relayed) = raft::Node::start(settings, listener, events).await?;
+        let (node, relayed) = raft::Node::start(settings, listener.into(), events).await?;
         Ok((Self::Raft(Arc::new(node)), Some(relayed)))
     }
 

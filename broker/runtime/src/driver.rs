@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 use ferrymq_core::command::{ConnectionId, Event};
 use ferrymq_core::settings::Settings;
 use ferrymq_core::{Checkpoint, Core, Effect, Job, Timestamp};
+use ferrymq_host::Host;
 use ferrymq_log::{Batch, BatchNumber, BodyId, Epoch, Log, LogEvent, Mastership, StateView};
 use ferrymq_store::Scratch;
 use futures_util::{StreamExt, stream};
@@ -27,6 +28,7 @@ const JOBS_AT_ONCE: usize = 4;
 const SLEEP_MAX: Duration = Duration::from_secs(1);
 
 pub(crate) struct Driver {
+    host: Host,
     core: Core,
     scratch: Scratch,
     scratch_full: watch::Receiver<bool>,
@@ -67,18 +69,20 @@ impl StateView for View {
     }
 }
 
-fn wall_clock() -> Timestamp {
-    Timestamp::default() + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+fn wall_clock(host: &Host) -> Timestamp {
+    Timestamp::default() + host.wall_clock().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
 }
 
 impl Driver {
     pub fn new(
+        host: Host,
         settings: Settings,
         scratch: Scratch,
         mailbox: mpsc::UnboundedSender<Input>,
         announce: watch::Sender<Option<Epoch>>,
     ) -> Self {
         Self {
+            host,
             core: Core::new(settings),
             scratch_full: scratch.full(),
             scratch,
@@ -109,12 +113,12 @@ impl Driver {
                 Ok(()) = self.scratch_full.changed() => self.report_pressure(),
                 _ = mailbox.recv_many(&mut inputs, INPUTS_PER_STEP) => {}
                 () = &mut alarm, if deadline.is_some() => deadline = None,
-                () = tokio::task::yield_now(), if deadline.is_some_and(|at| at <= wall_clock()) => {}
+                () = tokio::task::yield_now(), if deadline.is_some_and(|at| at <= wall_clock(&self.host)) => {}
             }
             let room = INPUTS_PER_STEP - inputs.len();
             inputs.extend(std::iter::from_fn(|| mailbox.try_recv().ok()).take(room));
             // Read after the inputs have arrived, so that nothing counts as sent before it was.
-            let now = wall_clock();
+            let now = wall_clock(&self.host);
             self.core.set_time(now);
             for event in events.drain(..) {
                 self = self.on_log_event(event).await?;
@@ -135,8 +139,9 @@ impl Driver {
             LogEvent::Committed { records, .. } => self.core.apply(records)?,
             LogEvent::Restore(mut checkpoint) => {
                 self.step_down();
+                let host = self.host.clone();
                 let restore = move || self.core.restore(&mut checkpoint).map(|()| self);
-                return Ok(tokio::task::spawn_blocking(restore).await??);
+                return Ok(host.spawn_blocking(restore).await??);
             }
             LogEvent::EpochBegan(_) => {
                 self.step_down();
@@ -159,7 +164,7 @@ impl Driver {
     }
 
     fn lead(&mut self, Mastership { epoch, broker_id, log, bodies }: Mastership) {
-        let reader = Reader { log: bodies, scratch: Arc::new(self.scratch.clone()) };
+        let reader = Reader { host: self.host.clone(), log: bodies, scratch: Arc::new(self.scratch.clone()) };
         let (jobs, waiting) = mpsc::unbounded_channel();
         let mut runner = JoinSet::new();
         runner.spawn(run_jobs(epoch, waiting, reader.clone(), self.mailbox.clone()));

@@ -16,6 +16,7 @@ use ferrymq_core::message::FormatError;
 use ferrymq_core::settings::Settings;
 use ferrymq_core::stats::{Inventory, QueueStats};
 use ferrymq_core::{Core, Job, Request};
+use ferrymq_host::Host;
 use ferrymq_log::{Epoch, LogEvent, ReadError};
 use ferrymq_store::Scratch;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -49,6 +50,7 @@ enum Input {
 /// A handle on one node's copy of a broker.
 #[derive(Clone)]
 pub struct Broker {
+    host: Host,
     mailbox: mpsc::UnboundedSender<Input>,
     serving: watch::Receiver<Option<Epoch>>,
     users: Arc<Users>,
@@ -62,15 +64,29 @@ impl Broker {
         scratch: Scratch,
         events: mpsc::Receiver<LogEvent>,
     ) -> (Self, impl Future<Output = Result<(), BrokerError>> + Send) {
+        Self::on(Host::default(), settings, scratch, events)
+    }
+
+    /// Like [`Self::new`], on a host that may be simulated.
+    pub fn on(
+        host: Host,
+        settings: Settings,
+        scratch: Scratch,
+        events: mpsc::Receiver<LogEvent>,
+    ) -> (Self, impl Future<Output = Result<(), BrokerError>> + Send) {
         let (mailbox, inputs) = mpsc::unbounded_channel();
         let (announce, serving) = watch::channel(None);
-        let driver = driver::Driver::new(settings, scratch, mailbox.clone(), announce);
-        (Self { mailbox, serving, users: Arc::default() }, driver.run(events, inputs))
+        let driver = driver::Driver::new(host.clone(), settings, scratch, mailbox.clone(), announce);
+        (Self { host, mailbox, serving, users: Arc::default() }, driver.run(events, inputs))
     }
 
     /// Makes the links of this handle and its clones ask for a login.
     pub fn with_users(self, users: Arc<Users>) -> Self {
         Self { users, ..self }
+    }
+
+    pub fn host(&self) -> &Host {
+        &self.host
     }
 
     /// The epoch that this node is serving as master, if any.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use ferrymq_core::Job;
 use ferrymq_core::message::{Home, Locator, Message};
+use ferrymq_host::Host;
 use ferrymq_log::{Bodies, BodyId};
 
 use crate::BrokerError;
@@ -14,6 +15,7 @@ const INLINE_BYTES_MAX: u64 = 256 * 1024;
 
 #[derive(Clone)]
 pub(crate) struct Reader {
+    pub host: Host,
     pub log: Arc<dyn Bodies>,
     pub scratch: Arc<dyn Bodies>,
 }
@@ -64,20 +66,21 @@ impl Reader {
                 .map(|(locator, bodies)| bodies.map(|bodies| locator.open(bodies)));
             messages.map(|message| Ok(message.transpose()?)).collect()
         };
-        if large { tokio::task::spawn_blocking(open).await? } else { open() }
+        if large { self.host.spawn_blocking(open).await? } else { open() }
     }
 
     pub async fn run(self, mut job: Box<Job>) -> Result<Box<Job>, BrokerError> {
         let locators = job.locators().to_vec();
         let fetched = self.fetch(&locators).await?;
-        tokio::task::spawn_blocking(move || {
-            for (index, bodies) in fetched.into_iter().enumerate() {
-                if let Some(bodies) = bodies {
-                    job.feed(index, locators[index].open(bodies)?);
+        self.host
+            .spawn_blocking(move || {
+                for (index, bodies) in fetched.into_iter().enumerate() {
+                    if let Some(bodies) = bodies {
+                        job.feed(index, locators[index].open(bodies)?);
+                    }
                 }
-            }
-            Ok(job)
-        })
-        .await?
+                Ok(job)
+            })
+            .await?
     }
 }

@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use ferrymq_host::Host;
+
 use crate::error::{Error, Result};
 
 const KIB: u64 = 1 << 10;
@@ -37,6 +39,7 @@ pub struct StoreConfig {
     pub idle: Duration,
     /// How fast old bodies are read for their checksums; 0 for never.
     pub scrub_bytes_per_second: u64,
+    pub host: Host,
 }
 
 impl StoreConfig {
@@ -52,6 +55,7 @@ impl StoreConfig {
             checkpoint_bytes: 64 * MIB,
             idle: Duration::from_secs(2),
             scrub_bytes_per_second: 32 * MIB,
+            host: Host::default(),
         }
     }
 

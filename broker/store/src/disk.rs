@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use ferrymq_host::{Change, Host};
 use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
 
@@ -19,21 +20,11 @@ pub(crate) struct Disk {
     dir: Arc<Path>,
     /// Only a disk that is read alone goes on past I/O errors.
     pub unreadable: Option<Arc<Unreadable>>,
+    pub host: Host,
     /// What a change draws on when it finds no space.
     pub reserve: Option<Arc<Reserve>>,
     #[cfg(test)]
     pub faults: Option<Arc<crate::tests::faults::Faults>>,
-}
-
-/// A change to the disk, as the fault injector of the tests is told of it.
-#[cfg_attr(not(test), expect(dead_code, reason = "only the fault injector reads the fields"))]
-pub(crate) enum Change<'a> {
-    Create(&'a Path),
-    Write,
-    Sync(&'a Path),
-    Rename { from: &'a Path, to: &'a Path },
-    Remove(&'a Path),
-    SyncDirectory,
 }
 
 fn failed(action: &'static str, file: &Path, cause: impl Into<io::Error>) -> Error {
@@ -45,6 +36,7 @@ impl Disk {
         Self {
             dir: dir.into(),
             unreadable: None,
+            host: Host::default(),
             reserve: None,
             #[cfg(test)]
             faults: None,
@@ -74,6 +66,7 @@ impl Disk {
     }
 
     fn change<T>(&self, change: Change, mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+        self.host.permit(change)?;
         // After a failed sync the kernel may have dropped the pages, so a second one would prove nothing.
         let reserve =
             self.reserve.as_ref().filter(|_| !matches!(change, Change::Sync(_) | Change::SyncDirectory));

@@ -5,9 +5,9 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
+use ferrymq_host::Next;
 use ferrymq_proto::store as pb;
 
 use crate::catalog::{Shelf, Slot};
@@ -147,16 +147,15 @@ pub(crate) fn plant(shared: &Shared, checkpoint: Checkpoint, broker_id: String) 
     })
 }
 
-/// The keeper's thread.
-pub(crate) fn run(shared: &Shared, bell: &Receiver<()>) -> Result<()> {
-    let mut collected = None;
-    while shared.check_running().is_ok() {
-        index_segments(shared)?;
-        collect(shared, &mut collected)?;
-        sweep(shared)?;
-        let _ = bell.recv_timeout(SWEEP_INTERVAL);
+/// One round of the keeper's thread.
+pub(crate) fn step(shared: &Shared, collected: &mut Option<Occasion>) -> Result<Next> {
+    if shared.check_running().is_err() {
+        return Ok(Next::Never);
     }
-    Ok(())
+    index_segments(shared)?;
+    collect(shared, collected)?;
+    sweep(shared)?;
+    Ok(Next::After(SWEEP_INTERVAL))
 }
 
 /// Gives each ended segment its index, and records where the log now starts.
@@ -197,7 +196,7 @@ fn write_index(shared: &Shared, Ended { number, steps }: Ended) -> Result<pb::In
 
 /// All that decides what a collection finds.
 #[derive(Clone, Copy, PartialEq)]
-struct Occasion {
+pub(crate) struct Occasion {
     checkpoint: FileId,
     /// Every segment before this one is indexed and purged.
     segments_end: u64,

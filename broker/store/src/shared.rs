@@ -4,9 +4,9 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc::SyncSender;
 use std::time::Instant;
 
+use ferrymq_host::{Bell, Host};
 use ferrymq_proto::store as pb;
 use parking_lot::{Condvar, Mutex, RwLock};
 use tokio::sync::{Notify, oneshot, watch};
@@ -39,12 +39,12 @@ pub(crate) struct Shared {
     pub catalog: Mutex<Catalog>,
     pub ended: Mutex<Vec<Ended>>,
     pub tail: Mutex<Tail>,
-    pub work_queued: Condvar,
+    pub writer_bell: Arc<Bell>,
     pub stopping: Condvar,
     pub flushed: Notify,
     pub spares: Spares,
     pub schedule: Mutex<Schedule>,
-    pub keeper_bell: SyncSender<()>,
+    pub keeper_bell: Arc<Bell>,
     /// The free space and the reserve, when last measured.
     pub room: AtomicU64,
     pub disk_full: watch::Sender<bool>,
@@ -56,7 +56,7 @@ impl Shared {
     pub fn stop(&self) {
         self.tail.lock().stopped.get_or_insert(Error::Closed);
         self.disk.reserve.iter().for_each(|reserve| reserve.set_patient(false));
-        self.work_queued.notify_one();
+        self.writer_bell.ring();
         self.stopping.notify_all();
         self.flushed.notify_waiters();
         self.wake_keeper();
@@ -94,8 +94,7 @@ impl Shared {
     }
 
     pub fn wake_keeper(&self) {
-        // A full bell has been rung already.
-        let _ = self.keeper_bell.try_send(());
+        self.keeper_bell.ring();
     }
 
     /// Changes the log and wakes the writer.
@@ -106,7 +105,7 @@ impl Shared {
         }
         change(&mut tail)?;
         drop(tail);
-        self.work_queued.notify_one();
+        self.writer_bell.ring();
         Ok(())
     }
 
@@ -127,7 +126,7 @@ impl Shared {
         job: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let shared = self.clone();
-        blocking(move || {
+        blocking_on(&self.config.host, move || {
             let lock = shared.lock.read();
             lock.as_ref().ok_or(Error::Closed)?;
             shared.check_sound()?;
@@ -188,7 +187,14 @@ impl Shared {
 pub(crate) async fn blocking<T: Send + 'static>(
     job: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    match tokio::task::spawn_blocking(job).await.map_err(tokio::task::JoinError::try_into_panic) {
+    blocking_on(&Host::default(), job).await
+}
+
+pub(crate) async fn blocking_on<T: Send + 'static>(
+    host: &Host,
+    job: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    match host.spawn_blocking(job).await.map_err(tokio::task::JoinError::try_into_panic) {
         Ok(result) => result,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         Err(Err(_runtime_is_stopping)) => Err(Error::Closed),

@@ -6,7 +6,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use ferrymq_host::{Bell, Next};
+use parking_lot::{Condvar, Mutex};
 
 use crate::catalog::DataFile;
 use crate::disk::{Disk, File};
@@ -46,6 +47,7 @@ struct State {
 pub(crate) struct Spares {
     state: Mutex<State>,
     changed: Condvar,
+    pub bell: Arc<Bell>,
 }
 
 impl Spares {
@@ -56,15 +58,21 @@ impl Spares {
 
     pub fn order(&self, order: Order) {
         self.update(|state| state.order = Some(order));
+        self.bell.ring();
     }
 
     pub fn stop(&self) {
         self.update(|state| state.stopped = true);
+        self.bell.ring();
     }
 
-    /// Waits for the spare that was ordered.
-    pub fn take(&self) -> Result<Spare> {
+    /// Waits for the spare that was ordered, or makes it unfilled if the preparing thread has not begun.
+    pub fn take(&self, shared: &Shared) -> Result<Spare> {
         let mut state = self.state.lock();
+        if let Some(order) = state.order.take().filter(|_| !state.stopped) {
+            drop(state);
+            return prepare(shared, Order { fill: false, ..order });
+        }
         state.wanted = true;
         self.changed.wait_while(&mut state, |state| state.ready.is_none() && !state.stopped);
         state.wanted = false;
@@ -77,26 +85,22 @@ impl Spares {
     }
 }
 
-/// The preparing thread.
-pub(crate) fn run(shared: &Shared) -> Result<()> {
+/// One round of the preparing thread.
+pub(crate) fn step(shared: &Shared) -> Result<Next> {
     let spares = &shared.spares;
     let mut state = spares.state.lock();
-    while !state.stopped {
-        let order = state.order.take();
-        MutexGuard::unlocked(&mut state, || {
-            shared.keep_reserve()?;
-            shared.review_space()?;
-            if let Some(order) = order {
-                let spare = prepare(shared, order)?;
-                spares.update(|state| state.ready = Some(spare));
-            }
-            Ok::<_, Error>(())
-        })?;
-        if state.order.is_none() && !state.stopped {
-            spares.changed.wait_for(&mut state, SPACE_REVIEW_INTERVAL);
-        }
+    if state.stopped {
+        return Ok(Next::Never);
     }
-    Ok(())
+    let order = state.order.take();
+    drop(state);
+    shared.keep_reserve()?;
+    shared.review_space()?;
+    if let Some(order) = order {
+        let spare = prepare(shared, order)?;
+        spares.update(|state| state.ready = Some(spare));
+    }
+    Ok(Next::After(SPACE_REVIEW_INTERVAL))
 }
 
 /// Creates a segment with `length` bytes. The caller syncs the directory.

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use ferrymq_host::{Bell, Next, Worker};
 use ferrymq_log::{Bodies, BodyId, ReadError};
 use ferrymq_proto::store::Origin;
 use futures_util::future::{self, BoxFuture};
@@ -22,7 +22,7 @@ use crate::manifest::{self, VOTE_BYTES_MAX};
 use crate::recovery::Recovery;
 use crate::reserve::{self, Reserve};
 use crate::schedule::{Last, Schedule};
-use crate::shared::{Shared, blocking};
+use crate::shared::{Shared, blocking, blocking_on};
 use crate::snapshot::{Export, Import};
 use crate::tail::{Op, Source, Tail};
 use crate::writer::Writer;
@@ -42,14 +42,19 @@ pub struct Store {
 
 struct Threads {
     shared: Arc<Shared>,
-    handles: Mutex<Vec<JoinHandle<()>>>,
+    handles: Mutex<Vec<Worker>>,
 }
 
 impl Threads {
-    fn spawn(&self, name: &str, work: impl FnOnce(&Shared) -> Result<()> + Send + 'static) -> Result<()> {
+    fn spawn(
+        &self,
+        name: &str,
+        bell: &Arc<Bell>,
+        mut step: impl FnMut(&Shared) -> Result<Next> + Send + 'static,
+    ) -> Result<()> {
         let shared = self.shared.clone();
-        let run = move || work(&shared).unwrap_or_else(|error| shared.fail(&error));
-        let handle = thread::Builder::new().name(name.into()).spawn(run);
+        let step = move || step(&shared).inspect_err(|error| shared.fail(error)).unwrap_or(Next::Never);
+        let handle = self.shared.config.host.spawn_worker(name, bell.clone(), step);
         self.handles
             .lock()
             .push(handle.map_err(|cause| self.shared.disk.error("start a thread for", cause))?);
@@ -66,7 +71,7 @@ impl Drop for Threads {
 impl Store {
     /// Creates or recovers the directory.
     pub async fn open(config: StoreConfig) -> Result<Self> {
-        blocking(move || Self::open_on(Disk::new(&config.dir), config)).await
+        blocking_on(&config.host.clone(), move || Self::open_on(Disk::new(&config.dir), config)).await
     }
 
     pub(crate) fn open_on(disk: Disk, config: StoreConfig) -> Result<Self> {
@@ -75,6 +80,7 @@ impl Store {
 
     pub(crate) fn open_as(mut disk: Disk, config: StoreConfig, origin: Origin) -> Result<Self> {
         let config = config.fitted()?;
+        disk.host = config.host.clone();
         let lock = disk.lock()?;
         let config = config.fitted_to_disk(disk.total_bytes()?);
         disk.reserve = Some(Arc::new(Reserve::new(disk.path(reserve::NAME))));
@@ -88,7 +94,6 @@ impl Store {
             catalog.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.info.point.index + 1);
         let replay = positions.indexes().filter(|&index| index >= replay_start);
         let replay_bytes = replay.filter_map(|index| Some(positions.get(index)?.bytes(Detail::Whole))).sum();
-        let (keeper_bell, bell) = mpsc::sync_channel(1);
         let shared = Arc::new(Shared {
             salt: identity.salt,
             lock: RwLock::new(Some(lock)),
@@ -97,13 +102,13 @@ impl Store {
             catalog: Mutex::new(catalog),
             ended: Mutex::new(ended),
             tail: Mutex::new(Tail::new(positions, (segment.data.id.number, segment.end), vote)),
-            work_queued: Default::default(),
+            writer_bell: Default::default(),
             stopping: Default::default(),
             room: Default::default(),
             flushed: Default::default(),
             spares: Default::default(),
             schedule: Mutex::new(Schedule::new(replay_bytes, Instant::now())),
-            keeper_bell,
+            keeper_bell: Default::default(),
             disk_full: Default::default(),
             failure: Default::default(),
             config,
@@ -113,13 +118,16 @@ impl Store {
         shared.disk.reserve.iter().for_each(|reserve| reserve.set_patient(origin == Origin::Node));
 
         let threads = Arc::new(Threads { shared: shared.clone(), handles: Mutex::default() });
-        let writer = Writer::new(shared.clone(), segment, vote_file);
-        threads.spawn("store-writer", |_| writer.run())?;
-        threads.spawn("store-spare", spare::run)?;
-        threads.spawn("store-keeper", move |shared| keeper::run(shared, &bell))?;
+        let (mut writer, mut collected) = (Writer::new(shared.clone(), segment, vote_file), None);
+        threads.spawn("store-writer", &shared.writer_bell, move |_| Ok(writer.step()))?;
+        threads.spawn("store-spare", &shared.spares.bell, spare::step)?;
+        threads
+            .spawn("store-keeper", &shared.keeper_bell, move |shared| keeper::step(shared, &mut collected))?;
         if shared.config.scrub_bytes_per_second > 0 {
-            let files = scrub::pass(&shared);
-            threads.spawn("store-scrub", move |shared| scrub::run(shared, files))?;
+            let mut files = scrub::pass(&shared);
+            let scrub =
+                move |shared: &Shared| scrub::run(shared, std::mem::take(&mut files)).map(|()| Next::Never);
+            threads.spawn("store-scrub", &Arc::default(), scrub)?;
         }
         Ok(Self { shared, threads })
     }
@@ -147,15 +155,13 @@ impl Store {
     pub async fn close(&self) -> Result<()> {
         self.shared.stop();
         let store = self.clone();
-        blocking(move || store.close_blocking()).await
+        blocking_on(&self.shared.config.host, move || store.close_blocking()).await
     }
 
     pub(crate) fn close_blocking(&self) -> Result<()> {
         self.shared.stop();
         let mut handles = self.threads.handles.lock();
-        for handle in handles.drain(..) {
-            handle.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        }
+        handles.drain(..).for_each(Worker::join);
         self.shared.lock.write().take();
         self.shared.check_sound()
     }

@@ -6,9 +6,11 @@
 use std::io::IoSlice;
 use std::mem;
 use std::sync::Arc;
+use std::time::Instant;
 use std::vec::Drain;
 
 use bytes::Bytes;
+use ferrymq_host::Next;
 use ferrymq_log::BodyId;
 use ferrymq_proto::store as pb;
 
@@ -82,20 +84,32 @@ pub(crate) struct Writer {
     groups: u64,
     /// No record yet testifies that the last group was synced.
     needs_mark: bool,
+    marked: Instant,
+    /// Empty between steps, and kept for its memory.
+    ops: Vec<Op>,
 }
 
 impl Writer {
     /// `segment` must be synced to its end.
     pub fn new(shared: Arc<Shared>, segment: OpenSegment, vote_file: File) -> Self {
         let synced = segment.end;
-        Self { shared, segment, vote_file, group: Group::default(), synced, groups: 0, needs_mark: true }
+        let (group, marked, ops) = (Group::default(), Instant::now(), Vec::new());
+        let writer =
+            Self { shared, segment, vote_file, group, synced, groups: 0, needs_mark: true, marked, ops };
+        writer.order_spare(true);
+        writer
     }
 
-    pub fn run(mut self) -> Result<()> {
-        let mut ops = Vec::new();
-        let mut unanswered = Vec::new();
-        if let Err(error) = self.serve(&mut ops, &mut unanswered) {
-            self.shared.fail(&error);
+    /// The last step answers all who still wait.
+    pub fn step(&mut self) -> Next {
+        let (mut ops, mut unanswered) = (mem::take(&mut self.ops), Vec::new());
+        match self.serve(&mut ops, &mut unanswered) {
+            Ok(Next::Never) => {}
+            Ok(next) => {
+                self.ops = ops;
+                return next;
+            }
+            Err(error) => self.shared.fail(&error),
         }
         self.shared.spares.stop();
         let outcome = self.shared.check_sound();
@@ -105,33 +119,32 @@ impl Writer {
         for done in self.group.waiting.drain(..).chain(queued) {
             done(outcome.clone());
         }
-        outcome
+        Next::Never
     }
 
-    fn serve(&mut self, ops: &mut Vec<Op>, unanswered: &mut Vec<Op>) -> Result<()> {
-        let shared = self.shared.clone();
-        self.order_spare(true);
-        loop {
-            let mut tail = shared.tail.lock();
-            mem::swap(&mut tail.queue, ops);
-            shared.check_sound().inspect_err(|_| unanswered.append(ops))?;
-            if !ops.is_empty() {
-                drop(tail);
-                let mut rest = ops.drain(..);
-                self.perform(&mut rest).inspect_err(|_| unanswered.extend(rest))?;
-            } else if self.needs_mark {
-                drop(tail);
-                self.mark()?;
-            } else if tail.stopped.is_some() {
-                drop(tail);
-                return self.segment.file.sync();
-            } else if self.synced == self.segment.end {
-                shared.work_queued.wait(&mut tail);
-            } else if shared.work_queued.wait_for(&mut tail, shared.config.idle).timed_out() {
-                drop(tail);
-                self.rest()?;
-            }
+    fn serve(&mut self, ops: &mut Vec<Op>, unanswered: &mut Vec<Op>) -> Result<Next> {
+        let mut tail = self.shared.tail.lock();
+        mem::swap(&mut tail.queue, ops);
+        self.shared.check_sound().inspect_err(|_| unanswered.append(ops))?;
+        let stopped = tail.stopped.is_some();
+        drop(tail);
+        if !ops.is_empty() {
+            let mut rest = ops.drain(..);
+            self.perform(&mut rest).inspect_err(|_| unanswered.extend(rest))?;
+        } else if self.needs_mark {
+            self.mark()?;
+        } else if stopped {
+            return self.segment.file.sync().map(|()| Next::Never);
+        } else if self.synced == self.segment.end {
+            return Ok(Next::OnBell);
+        } else if let Some(left) = self.shared.config.idle.checked_sub(self.marked.elapsed())
+            && !left.is_zero()
+        {
+            return Ok(Next::After(left));
+        } else {
+            self.rest()?;
         }
+        Ok(Next::Now)
     }
 
     fn perform(&mut self, ops: &mut Drain<Op>) -> Result<()> {
@@ -249,7 +262,7 @@ impl Writer {
 
     /// Testifies for the last group while nothing else is waiting to. The mark is not synced, so it delays nobody.
     fn mark(&mut self) -> Result<()> {
-        self.needs_mark = false;
+        (self.needs_mark, self.marked) = (false, Instant::now());
         self.add(&Record::Mark(pb::Unit {}), &[]);
         self.write()
     }
@@ -268,7 +281,7 @@ impl Writer {
     fn roll(&mut self, pace: Pace) -> Result<()> {
         let shared = self.shared.clone();
         // The end record vouches that the next segment exists, so that comes first.
-        let mut spare = shared.spares.take()?;
+        let mut spare = shared.spares.take(&shared)?;
         if pace == Pace::Idle {
             spare.capacity = shared.config.small_segment_bytes();
             spare.data.set_size(spare.data.size().min(spare.capacity));

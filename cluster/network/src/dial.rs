@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use ferrymq_client::url::BrokerUrl;
+use ferrymq_host::Host;
 use ferrymq_proto::bridge::bridge_client::BridgeClient;
 use ferrymq_proto::bridge::{Frame, Hello};
 use futures_util::future::BoxFuture;
+use hyper_util::rt::TokioIo;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
@@ -93,7 +95,7 @@ impl Dialer {
         writer.write(Frame { hello: Some(hello), ..Frame::default() }).await?;
         let tasks = Tasks::default();
         let _hang_up = tasks.0.clone().drop_guard();
-        let mut reader = open(node, frames, tasks).await?;
+        let mut reader = open(self.network.broker.host(), node, frames, tasks).await?;
 
         let handshake = async {
             let hello = reader.hello().await?;
@@ -124,14 +126,24 @@ fn delay(remote: &BrokerUrl, outage: Duration) -> Duration {
 }
 
 /// Starts the call on a connection of its own, resolving the name afresh.
-async fn open(node: &str, frames: mpsc::Receiver<Frame>, tasks: Tasks) -> Result<Reader, Ending> {
+async fn open(
+    host: &Host,
+    node: &str,
+    frames: mpsc::Receiver<Frame>,
+    tasks: Tasks,
+) -> Result<Reader, Ending> {
     let endpoint = Endpoint::from_shared(format!("http://{node}"))
         .map_err(|error| Ending::transport(&error))?
         .executor(tasks)
         .initial_stream_window_size(WINDOW_BYTES)
         .initial_connection_window_size(WINDOW_BYTES)
         .max_frame_size(HTTP2_FRAME_BYTES);
-    let channel = timeout(CONNECT_TIMEOUT, endpoint.connect())
+    let (host, node) = (host.clone(), node.to_owned());
+    let connector = tower::service_fn(move |_| {
+        let (host, node) = (host.clone(), node.clone());
+        async move { host.dial(&node).await.map(TokioIo::new) }
+    });
+    let channel = timeout(CONNECT_TIMEOUT, endpoint.connect_with_connector(connector))
         .await
         .map_err(|_| Ending::Transport(format!("no connection within {CONNECT_TIMEOUT:?}")))?
         .map_err(|error| Ending::transport(&error))?;

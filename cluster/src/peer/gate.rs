@@ -8,6 +8,7 @@ use std::io;
 use std::net::IpAddr;
 use std::sync::atomic::AtomicBool;
 
+use ferrymq_host::Host;
 use ferrymq_proto::peer::Envelope;
 use parking_lot::Mutex;
 use tracing::warn;
@@ -53,6 +54,7 @@ pub(crate) enum Refusal {
 }
 
 pub(crate) struct Gate {
+    pub host: Host,
     pub broker: String,
     pub node: String,
     pub node_id: u64,
@@ -68,8 +70,15 @@ pub(crate) struct Gate {
 }
 
 impl Gate {
-    pub fn new(broker: String, node: String, node_id: u64, peers: BTreeMap<String, String>) -> Gate {
+    pub fn new(
+        host: Host,
+        broker: String,
+        node: String,
+        node_id: u64,
+        peers: BTreeMap<String, String>,
+    ) -> Gate {
         Gate {
+            host,
             broker,
             node,
             node_id,
@@ -178,7 +187,7 @@ mod tests {
 
     fn gate(node: &str, id: u64) -> Gate {
         let peers = ["a", "b"].map(|name| (name.to_owned(), String::new()));
-        let gate = Gate::new("orders".into(), node.into(), id, peers.into());
+        let gate = Gate::new(Host::default(), "orders".into(), node.into(), id, peers.into());
         gate.set_broker_id("one".into());
         gate
     }

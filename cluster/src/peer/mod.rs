@@ -11,8 +11,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use ferrymq_host::{Host, Socket};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 pub(crate) use gate::{FORMAT_LEVEL, Gate, Refusal};
@@ -42,12 +42,11 @@ impl Purpose {
 
 /// A byte stream to another node.
 #[derive(Debug)]
-pub struct PeerStream(TcpStream);
+pub struct PeerStream(Socket);
 
 /// Connects to `address` ("host:port"), resolving the name afresh.
-pub(crate) async fn dial(address: &str, purpose: Purpose) -> io::Result<PeerStream> {
-    let mut socket = timeout(DIAL_TIMEOUT, TcpStream::connect(address)).await??;
-    socket.set_nodelay(true)?;
+pub(crate) async fn dial(host: &Host, address: &str, purpose: Purpose) -> io::Result<PeerStream> {
+    let mut socket = timeout(DIAL_TIMEOUT, host.dial(address)).await??;
     socket.write_all(purpose.preface()).await?;
     Ok(PeerStream(socket))
 }
@@ -55,12 +54,12 @@ pub(crate) async fn dial(address: &str, purpose: Purpose) -> io::Result<PeerStre
 /// Learns what a connection that arrived at the peer port is for. `None` if it ended without saying, as a port
 /// check does.
 pub(crate) async fn accept(
-    mut socket: TcpStream,
+    mut socket: Socket,
     from: SocketAddr,
 ) -> Result<Option<(Purpose, PeerStream)>, Refusal> {
     let mut preface = [0; 8];
     let greeted = timeout(GREETING_TIMEOUT, socket.read_exact(&mut preface)).await;
-    if !matches!(greeted, Ok(Ok(_))) || socket.set_nodelay(true).is_err() {
+    if !matches!(greeted, Ok(Ok(_))) {
         return Ok(None);
     }
     match [Purpose::Calls, Purpose::Relay].into_iter().find(|purpose| *purpose.preface() == preface) {

@@ -88,7 +88,7 @@ async fn death_of(shared: &Shared, name: &str, LeaderId { term, node_id }: Leade
         // A broken connection proves little, but a refused one means that nothing listens there. A dying process
         // may close its listener last, so the first retries are quick.
         if let Ok(address) = shared.gate.address_of(name)
-            && let Err(error) = peer::dial(&address, Purpose::Calls).await
+            && let Err(error) = peer::dial(&shared.gate.host, &address, Purpose::Calls).await
             && error.kind() == ErrorKind::ConnectionRefused
         {
             return "its port refuses connections";

@@ -40,11 +40,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use ferrymq_host::Listener;
 use ferrymq_log::LogEvent;
 use ferrymq_store::{Mode, Store};
 use openraft::ReadPolicy;
 use openraft::async_runtime::watch::WatchReceiver;
-use tokio::net::TcpListener;
 use tokio::sync::{Mutex, mpsc, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -115,7 +115,7 @@ impl Node {
     /// `events` must be draining.
     pub async fn start(
         settings: Settings,
-        listener: TcpListener,
+        listener: Listener,
         events: mpsc::Sender<LogEvent>,
     ) -> Result<(Node, mpsc::Receiver<Incoming>), StartError> {
         let Settings { store: config, peers, timeouts } = settings;
@@ -130,7 +130,7 @@ impl Node {
         let store = directory::open(&config, peers.len()).await?;
 
         let id = store.node_id();
-        let gate = Arc::new(Gate::new(config.broker_name.clone(), name, id, peers));
+        let gate = Arc::new(Gate::new(config.host.clone(), config.broker_name.clone(), name, id, peers));
         if store.is_seed() {
             founding::plant(&gate, &store).await?;
         }

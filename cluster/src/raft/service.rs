@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrymq_host::{Listener, Socket};
 use ferrymq_log::Epoch;
 use ferrymq_proto::peer as wire;
 use ferrymq_proto::peer::peer_server::{Peer, PeerServer};
@@ -14,7 +15,6 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use openraft::raft::{AppendEntriesResponse, StreamAppendError, TransferLeaderRequest, VoteRequest};
 use prost::Message;
-use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, sleep};
 use tonic::{Request, Response, Status, Streaming};
@@ -34,7 +34,7 @@ const ACCEPT_AGAIN: Duration = Duration::from_millis(100);
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
-pub(super) async fn serve(shared: Arc<Shared>, listener: TcpListener, offers: mpsc::Sender<Incoming>) {
+pub(super) async fn serve(shared: Arc<Shared>, mut listener: Listener, offers: mpsc::Sender<Incoming>) {
     let service = Service { shared: shared.clone(), importing: Arc::new(Semaphore::new(1)) };
     let server = PeerServer::new(service).max_decoding_message_size(MESSAGE_BYTES_MAX);
     loop {
@@ -54,7 +54,7 @@ async fn serve_connection(
     shared: Arc<Shared>,
     server: PeerServer<Service>,
     offers: mpsc::Sender<Incoming>,
-    socket: TcpStream,
+    socket: Socket,
     from: SocketAddr,
 ) {
     match peer::accept(socket, from).await {

@@ -10,7 +10,7 @@ use super::StartError;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// Also names the broker and, in its mode, this node.
+    /// Also names the broker, the host and, in its mode, this node.
     pub store: StoreConfig,
     /// The nodes that found the broker, or through which this one finds it, itself included: name to "host:port".
     /// Once it has a log, the membership in the log rules.

@@ -287,7 +287,7 @@ impl Node {
                 return Ok(Kind::Standalone(LocalLog::open(settings.store, events).await?));
             }
             let (node, offers) =
-                raft::Node::start(settings, bind(Some(address)).listen(128).unwrap(), events).await?;
+                raft::Node::start(settings, bind(Some(address)).listen(128).unwrap().into(), events).await?;
             let clients = TcpListener::bind("127.0.0.1:0").await.unwrap();
             let door = FrontDoor::open(clients, node.relay(), offers, serving);
             Ok::<_, StartError>(Kind::Raft(Arc::new(node), door))

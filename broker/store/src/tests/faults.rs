@@ -8,9 +8,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
+use ferrymq_host::Change;
 use parking_lot::Mutex;
-
-use crate::disk::Change;
 
 const SECTOR_BYTES: usize = 512;
 
