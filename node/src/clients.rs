@@ -23,16 +23,18 @@ use crate::listener::{self, Admission, BindError};
 #[derive(Clone, Copy)]
 enum Protocol {
     OpenWire,
+    Amqp,
     Grpc,
 }
 
 impl Protocol {
-    const ALL: [Self; 2] = [Self::OpenWire, Self::Grpc];
+    const ALL: [Self; 3] = [Self::OpenWire, Self::Amqp, Self::Grpc];
 
     /// What a relay calls it.
     fn name(self) -> &'static str {
         match self {
             Self::OpenWire => "openwire",
+            Self::Amqp => "amqp",
             Self::Grpc => "grpc",
         }
     }
@@ -41,6 +43,7 @@ impl Protocol {
     fn listener(self, listen: &Listen) -> (&'static str, Option<&Address>) {
         match self {
             Self::OpenWire => ("listen.openwire", listen.openwire.as_ref()),
+            Self::Amqp => ("listen.amqp", listen.amqp.as_ref()),
             Self::Grpc => ("listen.grpc", listen.grpc.as_ref()),
         }
     }
@@ -58,6 +61,7 @@ pub struct Clients {
     pub admission: Admission,
     broker: Broker,
     openwire: ferrymq_openwire::Settings,
+    amqp: ferrymq_amqp091::Settings,
     grpc: ferrymq_grpc::Gateway,
     stop: CancellationToken,
     accepting: AtomicBool,
@@ -75,11 +79,17 @@ impl Clients {
     ) -> Self {
         let admission =
             Admission::new("the most that limits.connections and the limit on open files allow", limit);
-        let ferrymq_openwire::Settings { broker_name, message_bytes_max, login_timeout, .. } =
+        let ferrymq_openwire::Settings { broker_name, message_bytes_max, login_timeout, keep_alive } =
             openwire.clone();
+        let amqp = ferrymq_amqp091::Settings {
+            broker_name: broker_name.clone(),
+            message_bytes_max,
+            login_timeout,
+            keep_alive,
+        };
         let settings = ferrymq_grpc::Settings { broker_name, message_bytes_max, login_timeout };
         let grpc = ferrymq_grpc::Gateway::new(broker.clone(), settings, services).await;
-        Self { admission, broker, openwire, grpc, stop, accepting: false.into() }
+        Self { admission, broker, openwire, amqp, grpc, stop, accepting: false.into() }
     }
 
     pub fn addresses(listen: &Listen) -> impl Iterator<Item = &Address> {
@@ -202,6 +212,11 @@ impl Clients {
                 if let Err(error) = ferrymq_openwire::serve(stream, peer, &self.broker, &self.openwire).await
                 {
                     warn!(%peer, "closed an OpenWire connection: {error}");
+                }
+            }
+            Protocol::Amqp => {
+                if let Err(error) = ferrymq_amqp091::serve(stream, peer, &self.broker, &self.amqp).await {
+                    warn!(%peer, "closed an AMQP connection: {error}");
                 }
             }
             Protocol::Grpc => {

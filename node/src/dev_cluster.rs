@@ -20,8 +20,8 @@ use tokio_util::sync::CancellationToken;
 use crate::config::{self, Address, Config, Listen};
 
 pub const NAMES: [&str; 7] = ["a", "b", "c", "d", "e", "f", "g"];
-/// The first node's ports for OpenWire, gRPC, HTTP and peers, and the steps by which further nodes count on.
-const USUAL_PORTS: [(u16, u16); 4] = [(61616, 1), (61620, 10), (8161, 1), (61621, 1)];
+/// The first node's ports for OpenWire, AMQP, gRPC, HTTP and peers, and the steps by which further nodes count on.
+const USUAL_PORTS: [(u16, u16); 5] = [(61616, 1), (5672, 1), (61620, 10), (8161, 1), (61621, 1)];
 const POLL: Duration = Duration::from_millis(100);
 const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -53,6 +53,7 @@ struct Node {
     config: PathBuf,
     log: PathBuf,
     openwire: Address,
+    amqp: Address,
     grpc: Address,
     http: Address,
     /// `None` once it has ended.
@@ -121,6 +122,8 @@ async fn supervise(nodes: &mut [Node], dir: &Path) -> Result<(), Error> {
 fn summary(nodes: &[Node]) -> String {
     let urls: Vec<_> = nodes.iter().map(|node| format!("tcp://{}", node.openwire)).collect();
     let mut text = format!("\nReady. Point ActiveMQ clients at\n\n  failover:({})\n\n", urls.join(","));
+    let urls: Vec<_> = nodes.iter().map(|node| format!("amqp://{}", node.amqp)).collect();
+    text += &format!("RabbitMQ clients at any of\n\n  {}\n\n", urls.join("  "));
     let urls: Vec<_> = nodes.iter().map(|node| format!("grpc://{}", node.grpc)).collect();
     text += &format!("and native clients at\n\n  failover:({})\n\n", urls.join(","));
     for Node { name, log, http, process, .. } in nodes {
@@ -133,12 +136,21 @@ fn summary(nodes: &[Node]) -> String {
 impl Node {
     fn read(dir: &Path, name: &'static str) -> Result<Self, Error> {
         let config = config_file(dir, name);
-        let Listen { openwire: Some(openwire), grpc: Some(grpc), http: Some(http) } =
+        let Listen { openwire: Some(openwire), amqp: Some(amqp), grpc: Some(grpc), http: Some(http) } =
             Config::load(&config)?.listen
         else {
             return Err(Error::Foreign(config));
         };
-        Ok(Self { name, log: config.with_extension("log"), config, openwire, grpc, http, process: None })
+        Ok(Self {
+            name,
+            log: config.with_extension("log"),
+            config,
+            openwire,
+            amqp,
+            grpc,
+            http,
+            process: None,
+        })
     }
 
     fn start(&mut self, program: &Path) -> Result<(), Error> {
@@ -216,10 +228,10 @@ fn write_configs(dir: &Path, size: usize) -> Result<(), Error> {
 
     fs::create_dir_all(dir).map_err(|error| Error::Directory(dir.into(), error))?;
     // The first node's file comes last, as it marks the directory as complete.
-    for (name, [openwire, grpc, http, _]) in nodes.iter().rev() {
+    for (name, [openwire, amqp, grpc, http, _]) in nodes.iter().rev() {
         let text = format!(
             "name = \"dev\"\ndata_dir = \"{name}\"\n\n\
-             [listen]\nopenwire = {openwire}\ngrpc = {grpc}\nhttp = {http}\n\n\
+             [listen]\nopenwire = {openwire}\namqp = {amqp}\ngrpc = {grpc}\nhttp = {http}\n\n\
              [ha]\nmode = \"raft\"\nnode = \"{name}\"\npeers = {{ {peers} }}\n"
         );
         let file = config_file(dir, name);

@@ -122,7 +122,12 @@ async fn failure(core: &mut JoinHandle<Result<(), BrokerError>>) -> Error {
 fn announce(config: &Config) {
     let Config { node, listen, broker, store, .. } = config;
     info!(broker = broker.broker_name, node, data_dir = ?store.dir, "starting FerryMQ {}", env!("CARGO_PKG_VERSION"));
-    let listeners = [("OpenWire", &listen.openwire), ("gRPC", &listen.grpc), ("HTTP", &listen.http)];
+    let listeners = [
+        ("OpenWire", &listen.openwire),
+        ("AMQP", &listen.amqp),
+        ("gRPC", &listen.grpc),
+        ("HTTP", &listen.http),
+    ];
     let listeners = listeners.into_iter().filter_map(|(purpose, address)| Some((purpose, address.as_ref()?)));
     for (purpose, address) in listeners.chain(Ports::wanted(config)) {
         if address.is_loopback() {

@@ -52,8 +52,8 @@ impl Builder {
     pub fn prepare(self) -> Cluster {
         let dir = tempfile::Builder::new().prefix("ferrymq-").tempdir().expect("a temporary directory");
         let Self { name: broker, nodes, raft, data_dir, ha, config } = self;
-        let ports: Vec<_> = (0..nodes).map(|_| [(); 4].map(|()| Port::reserve())).collect();
-        let node = |(name, ports): (char, &[Port; 4])| {
+        let ports: Vec<_> = (0..nodes).map(|_| [(); 5].map(|()| Port::reserve())).collect();
+        let node = |(name, ports): (char, &[Port; 5])| {
             let name = name.to_string();
             Node::new(
                 dir.path(),
@@ -64,11 +64,11 @@ impl Builder {
         };
         let nodes: Vec<_> = ('a'..).zip(&ports).map(node).collect();
         let mode = if raft { format!("mode = \"raft\"\n{}", peers_line(&nodes)) } else { String::new() };
-        for Node { name, openwire, grpc, http, config: file, .. } in &nodes {
+        for Node { name, openwire, amqp, grpc, http, config: file, .. } in &nodes {
             let data_dir = data_dir.as_ref().unwrap_or(name);
             let text = format!(
                 "name = \"{broker}\"\ndata_dir = \"{data_dir}\"\n\
-                 [listen]\nopenwire = \"{openwire}\"\ngrpc = \"{grpc}\"\nhttp = \"{http}\"\n\
+                 [listen]\nopenwire = \"{openwire}\"\namqp = \"{amqp}\"\ngrpc = \"{grpc}\"\nhttp = \"{http}\"\n\
                  [ha]\nnode = \"{name}\"\n{mode}\n{ha}\n{config}\n"
             );
             fs::write(file, text).expect("the configuration can be written");
@@ -88,7 +88,7 @@ impl Builder {
 /// The fields are dropped in order: the processes end before their ports and files go.
 pub struct Cluster {
     nodes: Vec<Node>,
-    _ports: Vec<[Port; 4]>,
+    _ports: Vec<[Port; 5]>,
     dir: TempDir,
 }
 

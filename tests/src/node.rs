@@ -49,6 +49,7 @@ pub(crate) fn peers_line<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> Strin
 pub struct Node {
     pub name: String,
     pub openwire: SocketAddr,
+    pub amqp: SocketAddr,
     pub grpc: SocketAddr,
     pub http: SocketAddr,
     pub peer: SocketAddr,
@@ -76,10 +77,20 @@ impl Node {
         dir: &Path,
         name: &str,
         data_dir: &str,
-        [openwire, grpc, http, peer]: [SocketAddr; 4],
+        [openwire, amqp, grpc, http, peer]: [SocketAddr; 5],
     ) -> Self {
         let (config, data_dir) = (dir.join(format!("{name}.toml")), dir.join(data_dir));
-        Self { name: name.to_owned(), openwire, grpc, http, peer, config, data_dir, state: Mutex::default() }
+        Self {
+            name: name.to_owned(),
+            openwire,
+            amqp,
+            grpc,
+            http,
+            peer,
+            config,
+            data_dir,
+            state: Mutex::default(),
+        }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

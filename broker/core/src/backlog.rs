@@ -135,7 +135,7 @@ impl Backlog {
     pub fn insert(&mut self, entry: Entry) {
         self.len += 1;
         self.dead_letters += u64::from(entry.is_dead_letter());
-        self.bytes += u64::from(entry.size);
+        self.bytes += u64::from(entry.weight());
         let mut at = self.seek(entry.position);
         // Each rank grows at its own end. Fill the chunk that ends there, then start another: a split would
         // leave half-empty chunks behind.
@@ -175,7 +175,7 @@ impl Backlog {
         }
         self.len -= 1;
         self.dead_letters -= u64::from(entry.is_dead_letter());
-        self.bytes -= u64::from(entry.size);
+        self.bytes -= u64::from(entry.weight());
         Some(entry)
     }
 

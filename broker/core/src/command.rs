@@ -10,6 +10,7 @@ use bytes::Bytes;
 
 use crate::bridge::{BridgeCommand, Signal, Transfer};
 use crate::message::{Envelope, Locator, Message};
+use crate::topology::{QueueSummary, TopologyCommand};
 use crate::{Destination, Refusal, Sequence};
 
 /// Chosen by the runtime, never reused.
@@ -73,6 +74,27 @@ pub enum Command {
         consumer: ConsumerId,
         subscription: Box<Subscription>,
     },
+    /// Adds a consumer to the one queue of that literal name, which must exist, and replies [`Reply::Queue`].
+    /// With [`Subscription::exclusive`] it must be, and stay, the only one. It may be [`Event::Cancelled`].
+    Consume {
+        consumer: ConsumerId,
+        lane: LaneId,
+        subscription: Box<Subscription>,
+    },
+    /// Takes one message for a consumer that is new or retired, and that does not count as the queue's. After
+    /// [`Reply::Queue`] comes the delivery or [`Event::Nothing`]. Retire the consumer then.
+    Get {
+        consumer: ConsumerId,
+        queue: String,
+    },
+    /// Ends the consumer's deliveries, but leaves it what it holds until that is settled or it is removed.
+    RetireConsumer(ConsumerId),
+    /// Limits what the consumers that came by [`Command::Consume`] on this lane hold together; 0 for no limit.
+    /// The reply waits until the connection's settlements are durable.
+    LimitLane {
+        lane: LaneId,
+        prefetch: u32,
+    },
     /// Returns what the consumer has not settled.
     RemoveConsumer {
         consumer: ConsumerId,
@@ -120,6 +142,7 @@ pub enum Command {
     Unsubscribe {
         name: String,
     },
+    Topology(Box<TopologyCommand>),
     Bridge(BridgeCommand),
 }
 
@@ -187,6 +210,8 @@ pub enum Outcome {
     Expired,
     /// To be dead-lettered.
     Rejected(Rejection),
+    /// The same, except that a declared queue with nowhere to put it drops it.
+    Discarded,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -206,6 +231,7 @@ pub enum Reply {
         read_only: bool,
     },
     InDoubt(Vec<Xid>),
+    Queue(QueueSummary),
 }
 
 /// What a connection is told, in order. The core names messages by locator; the runtime reads them.
@@ -224,6 +250,13 @@ pub enum Event<M> {
     PrefetchCapped {
         consumer: ConsumerId,
         prefetch: u32,
+    },
+    /// The queue of a consumer that came by [`Command::Consume`] has been deleted, and the consumer retired.
+    Cancelled(ConsumerId),
+    /// A send to an exchange has met a limit, and waits until there is room.
+    Held {
+        request: RequestId,
+        reason: &'static str,
     },
     /// The broker has dropped the connection, for this reason. Close the socket.
     Evicted(String),
@@ -255,6 +288,8 @@ impl<M> Event<M> {
             Self::Reply { request, result } => Event::Reply { request, result },
             Self::Nothing(consumer) => Event::Nothing(consumer),
             Self::PrefetchCapped { consumer, prefetch } => Event::PrefetchCapped { consumer, prefetch },
+            Self::Cancelled(consumer) => Event::Cancelled(consumer),
+            Self::Held { request, reason } => Event::Held { request, reason },
             Self::Evicted(reason) => Event::Evicted(reason),
             Self::Signal(signal) => Event::Signal(signal),
         })

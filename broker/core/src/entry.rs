@@ -13,7 +13,7 @@ use crate::{Sequence, Timestamp};
 pub(crate) struct QueueId(pub u64);
 
 /// One rank for each priority. A queue that ignores priority has only rank 0.
-pub(crate) const RANKS: usize = 10;
+pub(crate) const RANKS: usize = 16;
 
 /// A place in a queue: by rank, then by sequence number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -28,11 +28,11 @@ impl Position {
 
     /// The last possible place of a rank.
     pub fn end_of(rank: usize) -> Self {
-        Self(Self::new(rank + 1, Sequence(0)).0 - 1)
+        Self::new(rank, Sequence((1 << Self::RANK_SHIFT) - 1))
     }
 
     pub fn rank(self) -> usize {
-        ((self.0 >> Self::RANK_SHIFT) as usize).min(RANKS - 1)
+        (self.0 >> Self::RANK_SHIFT) as usize
     }
 
     pub fn sequence(self) -> Sequence {
@@ -111,6 +111,7 @@ const CLOSES_GROUP: u16 = 1 << 6;
 const DEAD_LETTER: u16 = 1 << 7;
 const FORWARDED: u16 = 1 << 8;
 const SUSPECT: u16 = 1 << 9;
+const WEIGHED: u16 = 1 << 10;
 /// Never stored: such entries are live state.
 const SCRATCH: u16 = 1 << 15;
 
@@ -122,6 +123,7 @@ pub(crate) struct Entry {
     /// A dead letter never expires, and keeps here the amendment that it had before it died. 0 for neither.
     expires: u64,
     pub size: u32,
+    /// A weighed entry has no group, and keeps its weight here.
     group: u32,
     arrived_seconds: u32,
     /// Deliveries that ended without a settlement.
@@ -157,7 +159,8 @@ impl Entry {
             expires: self.amendment().unwrap_or_default().0,
             arrived_seconds: (now.0 / 1000) as u32,
             failures: 0,
-            flags: self.flags & !(AMENDED | FORWARDED | SUSPECT) | DEAD_LETTER,
+            group: self.group().unwrap_or(0),
+            flags: self.flags & !(AMENDED | FORWARDED | SUSPECT | WEIGHED) | DEAD_LETTER,
             ..*self
         }
     }
@@ -182,12 +185,37 @@ impl Entry {
 
     /// With `amended`, an amendment is stored under `sequence`.
     pub fn placed(self, sequence: Sequence, prioritized: bool, amended: bool) -> Self {
-        let rank = if prioritized { 9 - usize::from(self.flags & PRIORITY).min(9) } else { 0 };
+        let rank = if prioritized { 9 - usize::from(self.priority()) } else { 0 };
         Self {
             position: Position::new(rank, sequence),
             flags: self.flags | if amended { AMENDED } else { 0 },
             ..self
         }
+    }
+
+    /// The same entry in another rank.
+    pub fn ranked(self, rank: usize) -> Self {
+        Self { position: Position::new(rank, self.sequence()), ..self }
+    }
+
+    /// The same entry as one that expires no later than `at`, unless it is a dead letter.
+    pub fn expiring_by(self, at: Timestamp) -> Self {
+        let expires = self.expires().map_or(at, |own| own.min(at)).0;
+        if self.is_dead_letter() { self } else { Self { expires, ..self } }
+    }
+
+    /// The same entry, which must have no group, as one that counts for so many bytes.
+    pub fn weighing(self, bytes: u32) -> Self {
+        Self { group: bytes, flags: self.flags | WEIGHED, ..self }
+    }
+
+    /// The bytes that it counts for in its queue.
+    pub fn weight(&self) -> u32 {
+        if self.flags & WEIGHED == 0 { self.size } else { self.group }
+    }
+
+    pub fn priority(&self) -> u8 {
+        ((self.flags & PRIORITY) as u8).min(9)
     }
 
     pub fn sequence(&self) -> Sequence {
@@ -231,7 +259,7 @@ impl Entry {
     }
 
     pub fn group(&self) -> Option<u32> {
-        (self.group != 0).then_some(self.group)
+        (self.group != 0 && self.flags & WEIGHED == 0).then_some(self.group)
     }
 
     pub fn closes_group(&self) -> bool {

@@ -22,6 +22,7 @@ pub mod settings;
 pub mod stats;
 mod time;
 mod timetable;
+pub mod topology;
 mod trie;
 
 pub use destination::{Destination, DestinationKind};

@@ -28,6 +28,12 @@ pub enum Refusal {
     /// A destination or subscription is in use.
     #[error("{0}")]
     InUse(String),
+    /// An exclusive queue belongs to another connection.
+    #[error("{0}")]
+    Locked(String),
+    /// The name is reserved, or what it names may not be used in this way.
+    #[error("{0}")]
+    Forbidden(String),
     /// The command makes no sense in this state.
     #[error("{0}")]
     IllegalState(String),

@@ -34,6 +34,11 @@ impl Settings {
         rules.into_iter().for_each(|rule| rule.overlay(&mut policy));
         policy
     }
+
+    /// Whether a rule says where this queue's dead letters go.
+    pub(crate) fn names_dead_letter_queue(&self, queue: &Destination) -> bool {
+        self.policies.iter().any(|rule| rule.covers(queue) && rule.dead_letter.is_some())
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -48,7 +53,7 @@ pub struct Limits {
     pub index_bytes: u64,
     /// Runs of consecutive sequence numbers that the duplicate audit keeps: one for each producer without gaps.
     pub audit_ranges: u64,
-    /// Queues, durable subscriptions and temporary destinations together.
+    /// Queues, durable subscriptions and temporary destinations together. Likewise exchanges, and bindings.
     pub destinations: u64,
     /// Consumers, and likewise producers and open transactions, of one connection.
     pub per_connection: u64,

@@ -180,7 +180,12 @@ fn pack(packer: &mut Packer, event: Event<Message>) -> Result<(), Ending> {
             warn!(reason = ?refusal.to_string(), "ignored a signal from a bridge");
         }
         Event::Evicted(reason) => return Err(Ending::Refused(reason)),
-        Event::Reply { .. } | Event::Delivery(_) | Event::Nothing(_) | Event::PrefetchCapped { .. } => {}
+        Event::Reply { .. }
+        | Event::Delivery(_)
+        | Event::Nothing(_)
+        | Event::PrefetchCapped { .. }
+        | Event::Cancelled(_)
+        | Event::Held { .. } => {}
     }
     Ok(())
 }

@@ -169,14 +169,14 @@ pub(crate) fn reply(id: u64, refusal: Option<Refusal>) -> pb::response::Kind {
 
 fn code(refusal: &Refusal) -> Code {
     match refusal {
-        Refusal::IllegalState(_) => Code::InvalidRequest,
+        Refusal::IllegalState(_) | Refusal::Forbidden(_) => Code::InvalidRequest,
         Refusal::InvalidDestination(_) => Code::InvalidDestination,
         Refusal::InvalidSelector(_) => Code::InvalidSelector,
         Refusal::InvalidMessage(_) => Code::InvalidMessage,
         Refusal::Unroutable(_) => Code::Unroutable,
         Refusal::Full { .. } => Code::Full,
         Refusal::OverLimit(_) => Code::OverLimit,
-        Refusal::InUse(_) | Refusal::ClientIdInUse { .. } => Code::InUse,
+        Refusal::InUse(_) | Refusal::Locked(_) | Refusal::ClientIdInUse { .. } => Code::InUse,
         Refusal::RolledBack(_) | Refusal::UnknownTransaction => Code::RolledBack,
     }
 }

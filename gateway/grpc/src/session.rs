@@ -201,7 +201,11 @@ impl Writing {
                 }
                 Event::Evicted(reason) => return Err(Status::aborted(reason)),
                 // A session neither pulls, browses nor bridges, and settles each message by itself.
-                Event::Nothing(_) | Event::PrefetchCapped { .. } | Event::Signal(_) => {}
+                Event::Nothing(_)
+                | Event::PrefetchCapped { .. }
+                | Event::Cancelled(_)
+                | Event::Held { .. }
+                | Event::Signal(_) => {}
             }
         }
     }

@@ -78,7 +78,7 @@ pub(crate) fn to_wire(message: model::Message, sequence: Sequence) -> Box<Messag
             tracing::warn!(id = ?head.id.to_string(), %error, "leaving out unreadable OpenWire fields");
             Remainder::default()
         }),
-        None => Remainder::default(),
+        _ => Remainder::default(),
     };
     let content = match (head.body_kind, head.body_encoding) {
         (BodyKind::Text, BodyEncoding::Plain) => Some(java::encode_text(&String::from_utf8_lossy(&body))),

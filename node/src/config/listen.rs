@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use super::reader::{Result, Table, Value};
 
-const UNSUPPORTED: [&str; 3] = ["amqp", "stomp", "mqtt"];
+const UNSUPPORTED: [&str; 2] = ["stomp", "mqtt"];
 
 /// A host, which is resolved only when it is used, and a port.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,6 +68,7 @@ fn parse_port(text: &str) -> Option<u16> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listen {
     pub openwire: Option<Address>,
+    pub amqp: Option<Address>,
     pub grpc: Option<Address>,
     pub http: Option<Address>,
 }
@@ -78,7 +79,8 @@ impl Listen {
     }
 
     fn named(&self) -> impl Iterator<Item = (&'static str, &Address)> {
-        let all = [("openwire", &self.openwire), ("grpc", &self.grpc), ("http", &self.http)];
+        let all =
+            [("openwire", &self.openwire), ("amqp", &self.amqp), ("grpc", &self.grpc), ("http", &self.http)];
         all.into_iter().filter_map(|(key, address)| Some((key, address.as_ref()?)))
     }
 }
@@ -120,6 +122,7 @@ pub(super) fn read(mut table: Table, allow_anonymous: bool, has_users: bool) -> 
     };
     let listen = Listen {
         openwire: listener("openwire", 61616)?,
+        amqp: listener("amqp", 5672)?,
         grpc: listener("grpc", 61620)?,
         http: listener("http", 8161)?,
     };

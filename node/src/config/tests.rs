@@ -34,7 +34,7 @@ fn addresses(config: &Config) -> Vec<String> {
 #[test]
 fn with_no_file_a_node_is_standalone_on_loopback() {
     let config = Config::default();
-    assert_eq!(addresses(&config), ["127.0.0.1:61616", "127.0.0.1:61620", "127.0.0.1:8161"]);
+    assert_eq!(addresses(&config), ["127.0.0.1:61616", "127.0.0.1:5672", "127.0.0.1:61620", "127.0.0.1:8161"]);
     assert_eq!(config.store.dir, Path::new("data"));
     assert!(config.ha.raft.is_none());
     assert_eq!(config.openwire.keep_alive, Duration::from_secs(30));
@@ -98,7 +98,10 @@ fn a_character_that_cannot_be_seen_is_shown() {
 fn listeners_take_a_port_an_address_or_false() {
     let config = valid("[listen]\naddress = '::1'\nopenwire = 1\nhttp = 'LOCALHOST:2'\namqp = false");
     assert_eq!(addresses(&config), ["[::1]:1", "[::1]:61620", "localhost:2"]);
-    assert_eq!(addresses(&valid("[listen]\nopenwire = false\ngrpc = false\nhttp = '[::1]:2'")), ["[::1]:2"]);
+    assert_eq!(
+        addresses(&valid("[listen]\nopenwire = false\namqp = false\ngrpc = false\nhttp = '[::1]:2'")),
+        ["[::1]:2"]
+    );
     for bad in
         ["0", "65536", "true", "'tcp://127.0.0.1:1'", "'::1:5'", "'127.0.0.1'", "'127.0.0.256:1'", "[1]"]
     {
@@ -143,7 +146,7 @@ fn a_shared_store_takes_only_the_keys_that_have_an_effect() {
 #[test]
 fn what_this_version_lacks_is_refused_as_such() {
     for (text, key) in [
-        ("[listen]\namqp = 5672", "listen.amqp"),
+        ("[listen]\nmqtt = 1883", "listen.mqtt"),
         ("[listen]\nstomp = 61613", "listen.stomp"),
         ("[listen]\nmqtt = true", "listen.mqtt"),
         ("[tls]", "tls"),
@@ -156,7 +159,7 @@ fn what_this_version_lacks_is_refused_as_such() {
 #[test]
 fn an_unknown_key_is_refused_in_every_table() {
     assert_refused("[listne]", "listne", "did you mean listen?");
-    assert_refused("[listen]\nport = 1", "listen.port", "openwire, grpc, http");
+    assert_refused("[listen]\nport = 1", "listen.port", "openwire, amqp, grpc, http");
     assert_refused("[ha]\nMode = 'raft'", "ha.Mode", "did you mean mode?");
     assert_refused(&format!("{RAFT}stanby = 'relay'"), "ha.stanby", "did you mean standby?");
     assert_refused("[limits]\ndisk-bytes = '1GiB'", "limits.disk-bytes", "did you mean disk_bytes?");

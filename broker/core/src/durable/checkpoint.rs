@@ -7,7 +7,7 @@ use std::ops::Range;
 use ferrymq_proto::record::{self as pb, record::Kind};
 use prost::Message as _;
 
-use super::{Branches, Durable, Network, Schedule, ScheduleKey};
+use super::{Branches, Durable, Network, Schedule, ScheduleKey, Topology};
 use crate::Sequence;
 use crate::audit::Audit;
 use crate::backlog::Frozen;
@@ -23,6 +23,7 @@ pub struct Checkpoint {
     schedules: BTreeMap<ScheduleKey, Schedule>,
     branches: Branches,
     network: Network,
+    topology: Topology,
     block: Sequence,
     held: Vec<pb::Record>,
     /// The master's live entries, which are not written but may refer to logged bodies.
@@ -57,6 +58,7 @@ impl Durable {
             schedules: self.schedules.clone(),
             branches: self.branches.clone(),
             network: self.network.clone(),
+            topology: self.topology.clone(),
             block: self.block,
             held: self.held.clone(),
             pinned,
@@ -98,6 +100,7 @@ impl Checkpoint {
             .chain(self.schedules.iter().map(|(&key, schedule)| Kind::Schedule(schedule.record(key))))
             .chain(self.branches.records())
             .chain(self.network.records())
+            .chain(self.topology.records())
     }
 
     /// Equal states write equal bytes.

@@ -7,6 +7,7 @@ mod branches;
 mod checkpoint;
 mod network;
 pub mod salvage;
+mod topology;
 
 use std::collections::BTreeMap;
 
@@ -18,6 +19,7 @@ use rustc_hash::FxHashMap;
 pub(crate) use branches::{Branch, Branches, Outcomes};
 pub use checkpoint::Checkpoint;
 pub(crate) use network::{Ended, LinkKey, Network, Received};
+pub(crate) use topology::Topology;
 
 use crate::audit::Audit;
 use crate::backlog::Backlog;
@@ -35,6 +37,7 @@ pub(crate) struct Durable {
     schedules: BTreeMap<ScheduleKey, Schedule>,
     branches: Branches,
     network: Network,
+    topology: Topology,
     /// The start of the latest block of sequence numbers in use.
     block: Sequence,
     /// Records that take effect with a batch still to come.
@@ -112,6 +115,10 @@ impl Durable {
 
     pub fn network(&self) -> &Network {
         &self.network
+    }
+
+    pub fn topology(&self) -> &Topology {
+        &self.topology
     }
 
     pub fn block(&self) -> Sequence {
@@ -201,7 +208,15 @@ impl Durable {
                 };
                 self.queues.insert(QueueId(create.queue), queue);
             }
-            Kind::DeleteQueue(id) => drop(self.queues.remove(&QueueId(id))),
+            Kind::DeleteQueue(id) => {
+                self.queues.remove(&QueueId(id));
+                self.topology.declarations.remove(&id);
+            }
+            Kind::Declare(declaration) => self.topology.declare(declaration)?,
+            Kind::CreateExchange(exchange) => self.topology.add_exchange(exchange)?,
+            Kind::DeleteExchange(name) => drop(self.topology.exchanges.remove(name.as_str())),
+            Kind::Bind(binding) => drop(self.topology.bindings.insert(binding.binding, binding.into())),
+            Kind::Unbind(id) => drop(self.topology.bindings.remove(&id)),
             Kind::Audit(audit) => self.audit.add(&audit),
             Kind::ForgetProducers(count) => self.audit.forget(count),
             Kind::Stage(body) => {

@@ -98,7 +98,8 @@ impl Master {
 
     /// Listeners to advisories are not reported.
     fn about_consumer(&self, key: ConsumerKey) -> Option<Advisory> {
-        let subscription = self.consumers.get(&key)?.subscription.clone();
+        let subscription =
+            self.consumers.get(&key).filter(|consumer| consumer.announced)?.subscription.clone();
         if subscription.destination.is_advisory() {
             return None;
         }
@@ -136,7 +137,7 @@ impl Master {
 
     /// Also counts the consumer in or out.
     pub(super) fn advise_consumer(&mut self, key: ConsumerKey, removed: bool) {
-        let Some(consumer) = self.consumers.get(&key).filter(|consumer| consumer.proxy.is_none()) else {
+        let Some(consumer) = self.consumers.get(&key).filter(|consumer| consumer.announced) else {
             return;
         };
         self.names.count_users(&consumer.subscription.destination, |users| {

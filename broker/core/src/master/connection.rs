@@ -97,6 +97,7 @@ impl Master {
         let temporaries = connection.temporaries.clone();
         connection.transactions.clone().iter().for_each(|transaction| self.undo(transaction));
         self.remove_consumers(id, seen);
+        self.drop_owned(id);
         self.drop_link(id);
         producers.into_iter().for_each(|producer| self.remove_producer(id, producer));
         for temporary in temporaries {

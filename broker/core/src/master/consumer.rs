@@ -8,6 +8,7 @@ use super::cursor::Cursor;
 use super::network::Proxy;
 use super::queue::Queue;
 use super::timers::Timer;
+use super::topology::Seat;
 use super::unsettled::Unsettled;
 use super::{Master, Waiter};
 use crate::command::{ConnectionId, ConsumerId, Event, Seen, Subscription};
@@ -43,6 +44,9 @@ pub(super) struct Consumer {
     pub parked: VecDeque<Parked>,
     /// Set where it stands for another broker's consumers.
     pub proxy: Option<Proxy>,
+    pub seat: Option<Seat>,
+    /// It is a client's, has not been retired, and does more than get single messages.
+    pub announced: bool,
     /// The ids under which the network knows of it.
     interests: Vec<u64>,
 }
@@ -52,6 +56,14 @@ pub(super) struct Parked {
     pub queue: QueueId,
     pub position: Position,
     pub starts_group: bool,
+}
+
+/// What is left to do for a consumer that has been taken off its queues.
+#[derive(Default)]
+struct Departure {
+    queues: VecDeque<QueueId>,
+    parked: VecDeque<Parked>,
+    was_subscribed: bool,
 }
 
 impl Consumer {
@@ -70,6 +82,8 @@ impl Consumer {
             unsettled: Unsettled::default(),
             parked: VecDeque::new(),
             proxy: None,
+            seat: None,
+            announced: false,
             interests: Vec::new(),
         }
     }
@@ -77,7 +91,10 @@ impl Consumer {
     /// Whether its own window has room. A proxy has none but those of its queues.
     pub fn has_credit(&self) -> bool {
         let prefetch = self.prefetch.min(self.prefetch_max) as usize;
-        self.proxy.is_some() || (self.active && (self.pull.is_some() || self.unsettled.unseen() < prefetch))
+        // What a seated consumer has seen still counts against the policy's cap.
+        let is_barred = |seat: &Seat| seat.throttled || self.unsettled.len() >= self.prefetch_max as usize;
+        let has_room = self.unsettled.unseen() < prefetch && !self.seat.as_ref().is_some_and(is_barred);
+        self.proxy.is_some() || (self.active && (self.pull.is_some() || has_room))
     }
 
     /// Whether it is a proxy, and the queue has as much on its way there as it may.
@@ -86,7 +103,7 @@ impl Consumer {
     }
 
     pub fn is_capped(&self) -> bool {
-        self.prefetch > self.prefetch_max
+        self.prefetch > self.prefetch_max && self.seat.is_none()
     }
 
     /// What it adds to a queue's window.
@@ -97,7 +114,8 @@ impl Consumer {
 
     /// The queue names and patterns for which it is attached to queues that are made later.
     fn watches(&self) -> impl Iterator<Item = &Destination> {
-        let watches = |part: &&Destination| part.is_pattern() || self.proxy.is_some();
+        let watches =
+            |part: &&Destination| (part.is_pattern() && self.seat.is_none()) || self.proxy.is_some();
         self.parts.iter().filter(|part| part.kind.is_queue() && !self.subscription.browser).filter(watches)
     }
 }
@@ -116,24 +134,32 @@ impl Master {
         let text = subscription.selector.as_deref().filter(|text| !text.trim().is_empty());
         let selector = text.map(Selector::parse).transpose()?;
         let queues = self.queues_to_consume(key.0, &subscription, &parts, selector.as_ref())?;
+        self.admit_consumer(key, Consumer::new(subscription, parts, selector), queues, true);
+        Ok(())
+    }
 
+    /// Adds a consumer that has passed its checks. Other brokers hear of it if it `travels`.
+    pub(super) fn admit_consumer(
+        &mut self,
+        key: ConsumerKey,
+        consumer: Consumer,
+        queues: Vec<QueueId>,
+        travels: bool,
+    ) {
+        let Consumer { subscription, parts, selector, .. } = &consumer;
         let caps = parts.iter().map(|part| self.settings.policy_for(part).max_prefetch);
         let prefetch_max =
             caps.filter(|_| !parts.iter().all(Destination::is_advisory)).min().unwrap_or(u32::MAX);
-        let interests = self.add_consumer_interests(key.0, &subscription, &parts, selector.as_ref());
+        let wanted = if travels { parts.as_slice() } else { &[] };
+        let interests = self.add_consumer_interests(key.0, subscription, wanted, selector.as_ref());
         let prefetch = subscription.prefetch;
-        self.install_consumer(
-            key,
-            Consumer { prefetch_max, interests, ..Consumer::new(subscription, parts, selector) },
-            queues,
-        );
+        self.install_consumer(key, Consumer { prefetch_max, interests, announced: true, ..consumer }, queues);
         self.connection_mut(key.0).consumers.insert(key.1);
         self.set_prefetch(key, prefetch);
         self.replay_advisories(key);
         self.advise_consumer(key, false);
         // The reply, if one is wanted, is queued behind this; but dispatch runs only after both.
         self.urgently(Waiter::ConsumerAdded(key));
-        Ok(())
     }
 
     pub(super) fn install_consumer(&mut self, key: ConsumerKey, consumer: Consumer, queues: Vec<QueueId>) {
@@ -156,7 +182,7 @@ impl Master {
         let (Some(consumer), Some(queue)) = (self.consumers.get_mut(&key), self.queues.get_mut(&id)) else {
             return;
         };
-        if consumer.proxy.is_some() && !self.network.may_drain(key.0, queue) {
+        if queue.is_closed_to(key.0) || (consumer.proxy.is_some() && !self.network.may_drain(key.0, queue)) {
             return;
         }
         let member = Member { key, priority: consumer.subscription.priority, turn: 0 };
@@ -168,11 +194,10 @@ impl Master {
             queue.browsers.push(browser);
         } else {
             let bound_for = consumer.proxy.as_ref().map(Proxy::addressee);
-            queue.attach(
-                member,
-                Class::new(class, selector, bound_for, Cursor::default()),
-                consumer.subscription.exclusive,
-            );
+            let takes_turns =
+                consumer.announced && queue.options().is_some_and(|options| options.single_active_consumer);
+            let class = Class::new(class, selector, bound_for, Cursor::default());
+            queue.attach(member, class, consumer.subscription.exclusive || takes_turns);
         }
         queue.window += consumer.window();
         consumer.queues.push_back(id);
@@ -187,14 +212,36 @@ impl Master {
     }
 
     pub(super) fn remove_consumer(&mut self, key: ConsumerKey, seen: Seen) {
-        self.advise_consumer(key, true);
+        let departure = self.detach(key);
         let Some(consumer) = self.consumers.remove(&key) else { return };
         self.connection_mut(key.0).consumers.remove(&key.1);
-        self.timers.cancel(consumer.pull, Timer::EndPull(key));
+        consumer.seat.iter().for_each(|seat| self.vacate(key, seat));
+        if !consumer.subscription.browser {
+            self.take_back(consumer.unsettled, seen);
+        }
+        self.see_off(departure);
+    }
+
+    pub(super) fn retire_consumer(&mut self, key: ConsumerKey) {
+        let departure = self.detach(key);
+        self.see_off(departure);
+    }
+
+    /// Takes the consumer off its queues. It keeps what it has been delivered.
+    fn detach(&mut self, key: ConsumerKey) -> Departure {
+        self.advise_consumer(key, true);
+        let Some(consumer) = self.consumers.get_mut(&key) else { return Departure::default() };
+        consumer.active = false;
+        self.timers.cancel(consumer.pull.take(), Timer::EndPull(key));
         consumer.watches().for_each(|part| self.routes.queue_watchers.remove(&part.name, key));
-        consumer.interests.iter().for_each(|&id| self.withdraw_own_interest(id));
+        let departure = Departure {
+            queues: std::mem::take(&mut consumer.queues),
+            parked: std::mem::take(&mut consumer.parked),
+            was_subscribed: std::mem::take(&mut consumer.announced) && !consumer.subscription.browser,
+        };
         let (window, now) = (consumer.window(), self.now);
-        for &id in &consumer.queues {
+        std::mem::take(&mut consumer.interests).into_iter().for_each(|id| self.withdraw_own_interest(id));
+        for &id in &departure.queues {
             self.with_queue(id, |queue| {
                 queue.detach(key);
                 queue.window -= window;
@@ -204,14 +251,18 @@ impl Master {
                 self.delete_queue(id);
             }
         }
-        if !consumer.subscription.browser {
-            self.take_back(consumer.unsettled, seen);
-        }
-        consumer.parked.into_iter().for_each(|parked| self.make_ready(parked.queue, parked.position));
-        for id in consumer.queues {
+        departure
+    }
+
+    fn see_off(&mut self, Departure { queues, parked, was_subscribed }: Departure) {
+        parked.into_iter().for_each(|parked| self.make_ready(parked.queue, parked.position));
+        for id in queues {
             self.clear_marks_if_unattended(id);
             self.consumer_left(id);
             self.wake(id);
+            if was_subscribed {
+                self.subscriber_left(id);
+            }
         }
     }
 

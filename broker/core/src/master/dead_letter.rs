@@ -13,7 +13,7 @@ use super::job::Job;
 use super::timers::Timer;
 use crate::command::Rejection;
 use crate::destination::NAME_BYTES_MAX;
-use crate::entry::{Entry, QueueId};
+use crate::entry::{Body, Entry, QueueId};
 use crate::message::{Amendment, Envelope, Properties, Value};
 use crate::settings::DeadLetterTarget;
 use crate::{Destination, Timestamp};
@@ -24,11 +24,16 @@ const EXPIRY_INTERVAL: Duration = Duration::from_millis(100);
 const REJECTED_AGAIN_DELAY: Duration = Duration::from_secs(5);
 const CAUSE_CHARS_MAX: usize = 4096;
 
+#[derive(Clone)]
 pub(super) enum Cause {
     Expired,
     Rejected(Rejection),
     /// It has had its policy's `max_deliveries`.
     Undeliverable,
+    /// Rejected by a client that does not count on a dead-letter queue.
+    Discarded,
+    /// Its queue is longer than it was declared.
+    Overflow,
 }
 
 /// What is left to do for a message that has left its queue, once it has been read.
@@ -83,8 +88,17 @@ impl Master {
         self.dead_letter(id, entry, Cause::Expired);
     }
 
-    /// Takes the entry out of its queue, and into a dead-letter queue if the policy says so.
+    /// Takes the entry out of its queue, and to wherever its declaration or else its policy says.
     pub(super) fn dead_letter(&mut self, id: QueueId, entry: Entry, cause: Cause) {
+        if !self.dead_letter_as_declared(id, entry, &cause) {
+            self.dead_letter_by_policy(id, entry, cause);
+        }
+    }
+
+    pub(super) fn dead_letter_by_policy(&mut self, id: QueueId, entry: Entry, cause: Cause) {
+        if entry.is_dead_letter() && matches!(cause, Cause::Discarded | Cause::Overflow) {
+            return self.remove(id, entry);
+        }
         if entry.is_dead_letter() {
             // There is nowhere further to go, and dropping it would lose it.
             self.count_failure(id, entry);
@@ -129,15 +143,21 @@ impl Master {
 
     /// Logs the dead letter of a message that was live state.
     pub(super) fn bury_copy(&mut self, target: &Destination, copy: &Envelope) {
+        let body = self.log_copy(copy);
+        let target = self.named_queue(target);
+        let entry = Entry::new(&copy.head, body, self.now).as_dead_letter(self.now);
+        self.enqueue(target, entry, None, Some(&copy.head));
+    }
+
+    /// The unit that this begins must put the body in a durable queue.
+    pub(super) fn log_copy(&mut self, copy: &Envelope) -> Body {
         let body = self.allocate_logged(copy);
         for piece in 0..body.pieces().count() {
             self.stage_piece(body, copy, piece);
             self.journal.seal();
         }
         self.unstage(body);
-        let target = self.named_queue(target);
-        let entry = Entry::new(&copy.head, body, self.now).as_dead_letter(self.now);
-        self.enqueue(target, entry, None, Some(&copy.head));
+        body
     }
 }
 
@@ -163,6 +183,8 @@ fn obituary(entry: &Entry, origin: Option<Destination>, cause: Cause) -> Amendme
         Cause::Undeliverable => {
             (format!("Delivery[{}] reached the policy's max_deliveries", failures + 1), failures + 1)
         }
+        Cause::Discarded => ("Rejected by its consumer, without requeue".to_owned(), failures + 1),
+        Cause::Overflow => ("The queue was at its x-max-length".to_owned(), failures),
         Cause::Rejected(Rejection { cause, deliveries, .. }) => {
             (cause.chars().take(CAUSE_CHARS_MAX).collect(), deliveries.unwrap_or(0).max(failures + 1))
         }

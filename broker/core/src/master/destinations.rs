@@ -239,7 +239,7 @@ impl Master {
         Ok(())
     }
 
-    /// It must have no consumers but bridges.
+    /// Its consumers are not told.
     pub(super) fn delete_queue(&mut self, id: QueueId) {
         if !self.queues.contains_key(&id) {
             return;
@@ -252,6 +252,12 @@ impl Master {
                 .into_iter()
                 .for_each(|proxy| proxy.queues.retain(|&other| other != id));
         }
+        queue
+            .browsers
+            .iter()
+            .flat_map(|class| &class.members)
+            .for_each(|member| self.end_browse_if_done(member.key));
+        self.forget_queue(id, &queue);
         self.untie_all(id, &queue);
         self.timers.cancel(queue.expiry_timer, Timer::Expire(id));
         self.messages -= queue.stock.total.messages;
@@ -264,7 +270,7 @@ impl Master {
             self.names.subscriptions.remove(&name_of(definition));
         } else if queue.filter.is_none() {
             self.names.queues.remove(&queue.destination);
-            if queue.durable {
+            if !queue.destination.kind.is_temporary() {
                 self.advise_destination(&queue.destination, true);
             }
         }
@@ -285,6 +291,7 @@ impl Master {
         let Some(queue) = self.queues.get(&id) else { return };
         let in_use = queue.stock.total.messages > 0
             || queue.consumers().next().is_some()
+            || self.is_bound(id)
             || self.names.users.contains_key(&queue.destination);
         match self.idle_check_after(in_use, queue.last_used, queue.policy.idle_timeout) {
             Some(at) => self.timers.set(at, Timer::RemoveIdleQueue(id)),

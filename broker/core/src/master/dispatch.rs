@@ -37,8 +37,10 @@ impl Master {
             let Some(id) = self.awake.pop_front() else { break };
             let Some(queue) = self.queues.get_mut(&id) else { continue };
             (queue.awake, queue.awaits_mark) = (false, false);
-            if (0..SLICE).all(|_| self.dispatch_one(id) || self.drop_oldest(id)) {
+            if (0..SLICE).all(|_| self.dispatch_one(id) || self.drop_oldest(id) || self.drop_head(id)) {
                 self.wake(id);
+            } else {
+                self.end_offers(id);
             }
             self.serve_browsers(id);
         }
@@ -47,7 +49,7 @@ impl Master {
     /// Whether it got anywhere.
     fn dispatch_one(&mut self, id: QueueId) -> bool {
         let Some(Choice { entry, class, member }) = self.choose(id) else { return false };
-        if entry.is_expired(self.now) {
+        if entry.is_expired(self.now) && !self.queues[&id].is_first_offer(&entry, self.now) {
             return self.try_expire(id, entry);
         }
         if self.withhold_from_bridge(id, class, &entry) {
@@ -175,5 +177,6 @@ impl Master {
             transfer: None,
         };
         self.effects.push(Effect::Tell(key.0, Event::Delivery(delivery)));
+        self.count_in_window(key);
     }
 }

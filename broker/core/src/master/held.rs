@@ -55,7 +55,7 @@ impl Master {
         origin: Origin,
         envelope: Box<Envelope>,
     ) -> Result<Answer, Refusal> {
-        let mut send = Send { request, origin, envelope, staged: None };
+        let mut send = Send { request, origin, envelope, staged: None, told: false };
         let lane_is_held = self.admission.lanes.contains_key(&(from, lane));
         let answer = if lane_is_held { Answer::Later } else { self.attempt(from, &mut send)? };
         if let Answer::Later = answer {
@@ -69,9 +69,15 @@ impl Master {
         if !matches!(result, Ok(Answer::Later)) {
             self.abandon_pieces(send);
         }
-        // Most transacted sends ask for no reply, so the commit must bring the news.
-        if let (Err(refusal), Some(transaction)) = (&result, send.origin.transaction()) {
-            self.doom(transaction, refusal.to_string());
+        match (&result, send.origin.transaction()) {
+            // It goes back to its publisher, whose transaction goes on.
+            (Err(Refusal::Unroutable(_)), _) if send.envelope.returnable => {}
+            // Most transacted sends ask for no reply, so the commit must bring the news.
+            (Err(refusal), Some(transaction)) => self.doom(transaction, refusal.to_string()),
+            (Err(Refusal::Full { destination, .. }), None) => {
+                self.dead_letter_refused(destination, &send.envelope)
+            }
+            _ => {}
         }
         result
     }

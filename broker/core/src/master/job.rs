@@ -1,9 +1,10 @@
 //! Work that needs stored messages. The runtime reads them and the job digests them off the core's thread.
 
-use super::Master;
 use super::class::ClassId;
 use super::dead_letter::Farewell;
 use super::schedule::Purpose;
+use super::topology::Rerouting;
+use super::{Master, Waiter};
 use crate::Effect;
 use crate::durable::ScheduleKey;
 use crate::entry::{Entry, Position, QueueId};
@@ -32,6 +33,9 @@ enum Work {
         head: Option<Box<Head>>,
         copy: Option<Box<Envelope>>,
     },
+    Reroute(Box<Rerouting>),
+    /// Reads nothing, and comes back after the jobs before it.
+    Barrier(Waiter),
     Schedules {
         purpose: Purpose,
         keys: Vec<ScheduleKey>,
@@ -60,6 +64,14 @@ impl Job {
         }
     }
 
+    pub(super) fn reroute(message: Locator, rerouting: Rerouting) -> Self {
+        Self { locators: vec![message], work: Work::Reroute(Box::new(rerouting)) }
+    }
+
+    pub(super) fn barrier(waiter: Waiter) -> Self {
+        Self { locators: Vec::new(), work: Work::Barrier(waiter) }
+    }
+
     pub(super) fn schedules(purpose: Purpose, schedules: Vec<(ScheduleKey, Locator)>) -> Self {
         let (keys, locators) = schedules.into_iter().unzip();
         Self { locators, work: Work::Schedules { purpose, keys, heads: Vec::new() } }
@@ -85,6 +97,8 @@ impl Job {
                     *copy = Some(Box::new(Envelope::seal(message)));
                 }
             }
+            Work::Reroute(rerouting) => rerouting.feed(message),
+            Work::Barrier(_) => {}
             Work::Schedules { keys, heads, .. } => heads.push((keys[index], message.head.detach())),
         }
     }
@@ -124,6 +138,8 @@ impl Master {
                     self.discard_transient(queue, entry.position);
                 }
             }
+            Work::Reroute(rerouting) => self.finish_rerouting(*rerouting),
+            Work::Barrier(waiter) => self.urgently(waiter),
             Work::Schedules { purpose, keys, heads } => self.schedules_read(purpose, &keys, heads),
         }
         self.journal.seal();

@@ -29,6 +29,7 @@ mod stock;
 mod subscriptions;
 mod temporary;
 mod timers;
+mod topology;
 mod transaction;
 mod unsettled;
 mod xa;
@@ -60,6 +61,7 @@ use routing::Routes;
 use schedule::Scheduler;
 use send::Origin;
 use timers::Timers;
+use topology::Topology;
 use transaction::{Transaction, TransactionKey};
 
 pub(crate) struct Master {
@@ -97,6 +99,7 @@ pub(crate) struct Master {
     outcomes: Outcomes,
     scheduler: Scheduler,
     network: Network,
+    topology: Topology,
     jobs_running: usize,
 }
 
@@ -122,6 +125,8 @@ enum Answer {
     Now,
     /// Once everything decided so far is durable.
     Durably(Reply),
+    /// The same, once the messages that have been rejected so far have reached their dead-letter exchanges too.
+    Settled,
     /// The command is held, and will be answered from where it waits.
     Later,
 }
@@ -163,9 +168,11 @@ impl Master {
             forgetting: false,
             transactions: BTreeMap::new(),
             scheduler: Scheduler::default(),
+            topology: Topology::default(),
             jobs_running: 0,
         };
         master.adopt_queues();
+        master.adopt_topology();
         master.adopt_branches();
         master.adopt_links();
         master
@@ -207,6 +214,14 @@ impl Master {
             return Ok(Answer::Later);
         }
         let key = |consumer| ConsumerKey(from, consumer);
+        let summarized = |summary| Answer::Durably(Reply::Queue(summary));
+        let confirms_settlements = matches!(
+            command,
+            Command::Close { .. }
+                | Command::Commit { .. }
+                | Command::LimitLane { .. }
+                | Command::RemoveConsumer { .. }
+        );
         match command {
             Command::Send { lane, transaction, message } => {
                 let origin = Origin::Client(transaction.map(|id| TransactionKey::new(from, id)));
@@ -223,6 +238,13 @@ impl Master {
             Command::AddConsumer { consumer, subscription } => {
                 self.add_consumer(key(consumer), *subscription)?
             }
+            Command::Consume { consumer, lane, subscription } => {
+                return self.consume_from(key(consumer), lane, *subscription).map(summarized);
+            }
+            Command::Get { consumer, queue } => return self.get(key(consumer), &queue).map(summarized),
+            Command::RetireConsumer(consumer) => self.retire_consumer(key(consumer)),
+            Command::LimitLane { lane, prefetch } => self.limit_lane(from, lane, prefetch),
+            Command::Topology(command) => return self.change_topology(from, request, *command),
             Command::RemoveConsumer { consumer, seen } => self.remove_consumer(key(consumer), seen),
             Command::SetPrefetch { consumer, prefetch } => self.set_prefetch(key(consumer), prefetch),
             Command::Pull { consumer, wait } => self.pull(key(consumer), wait),
@@ -238,20 +260,31 @@ impl Master {
             Command::Bridge(command) => return self.bridge(from, request, command),
             Command::Unsubscribe { name } => self.unsubscribe(from, name)?,
         }
-        Ok(if request.id.is_some() { Answer::DONE } else { Answer::Now })
+        Ok(match request.id {
+            None => Answer::Now,
+            Some(_) if confirms_settlements => Answer::Settled,
+            Some(_) => Answer::DONE,
+        })
     }
 
     /// Ends a command, and with it the unit of records that it wrote.
     fn answer(&mut self, connection: ConnectionId, request: Request, answer: Result<Answer, Refusal>) {
         self.journal.seal();
+        let follows_jobs =
+            matches!(answer, Ok(Answer::Settled) | Err(Refusal::Full { .. })) && self.is_rerouting();
         let result = match answer {
             Ok(Answer::Later) => return,
             Ok(Answer::Now) => return self.finish(connection, request, Ok(Reply::Done)),
             Ok(Answer::Durably(reply)) => Ok(reply),
+            Ok(Answer::Settled) => Ok(Reply::Done),
             Err(refusal) => Err(refusal),
         };
         let waiter = Waiter::Finish(connection, request, result);
-        if request.id.is_some() { self.urgently(waiter) } else { self.eventually(waiter) }
+        match request.id {
+            Some(_) if follows_jobs => self.start_job(Job::barrier(waiter)),
+            Some(_) => self.urgently(waiter),
+            None => self.eventually(waiter),
+        }
     }
 
     fn finish(&mut self, connection: ConnectionId, request: Request, result: Result<Reply, Refusal>) {
@@ -325,6 +358,7 @@ impl Master {
         self.dispatch_awake();
         self.fire_timers();
         self.run_scheduler();
+        self.run_purges();
         self.reserve_numbers();
     }
 
@@ -344,7 +378,7 @@ impl Master {
     }
 
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        if !self.awake.is_empty() || self.admission.has_retries() {
+        if !self.awake.is_empty() || self.admission.has_retries() || self.can_purge() {
             return Some(self.now);
         }
         [self.timers.next(), self.journal.deadline(), self.next_schedule()].into_iter().flatten().min()

@@ -118,6 +118,7 @@ impl Master {
         let sequence = self.allocate(1);
         let queue = self.queues.get_mut(&id).expect("routing names only queues that exist");
         let entry = entry.placed(sequence, queue.policy.prioritized, amendment.is_some());
+        let entry = queue.tailor(entry, head, self.now);
         let home = entry.body().home;
         match amendment.map(Amendment::encode) {
             Some(bytes) if home == Home::Log => self.journal.write_body(sequence, bytes),

@@ -10,6 +10,7 @@ use super::marks::Lookahead;
 use super::network::Forwarding;
 use super::routing::Filter;
 use super::stock::{Amount, Stock, View};
+use super::topology::Declared;
 use crate::entry::{Entry, Position};
 use crate::selector::Selector;
 use crate::settings::{Policy, WhenFull};
@@ -27,6 +28,7 @@ pub(super) struct Queue {
     /// Whether it exists in durable state.
     pub durable: bool,
     pub policy: Policy,
+    pub declared: Option<Box<Declared>>,
     pub stock: Stock,
     pub lookahead: Lookahead,
     pub classes: Vec<Class>,
@@ -65,6 +67,7 @@ impl Queue {
             filter,
             durable,
             policy,
+            declared: None,
             stock: Stock::default(),
             lookahead: Lookahead::default(),
             classes: Vec::new(),

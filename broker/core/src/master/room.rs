@@ -5,7 +5,16 @@ use super::routing::Target;
 use super::send::Origin;
 use super::stock::Amount;
 use crate::Refusal;
+use crate::message::Envelope;
 use crate::settings::{Limits, WhenFull};
+
+pub(super) enum Room {
+    Enough,
+    /// The log takes it in a moment.
+    Soon,
+    /// A limit has been reached.
+    Lacking(&'static str),
+}
 
 impl Master {
     /// In messages.
@@ -13,18 +22,21 @@ impl Master {
         self.settings.limits.index_bytes / Limits::INDEX_BYTES_PER_MESSAGE
     }
 
-    /// If not, the send is retried when that may have changed.
-    pub(super) fn has_room(
+    /// Without enough, the send is retried when that may have changed.
+    pub(super) fn room_for(
         &mut self,
         logged: bool,
-        size: u32,
+        envelope: &Envelope,
         targets: &[Target],
         origin: &Origin,
-    ) -> Result<bool, Refusal> {
-        let (mut room, transaction) = (true, origin.transaction());
+    ) -> Result<Room, Refusal> {
+        let (mut room, transaction, size) = (true, origin.transaction(), envelope.size() as u32);
         for target in targets {
             let uncommitted = transaction.map(|key| self.sent_in(key, target.queue)).unwrap_or_default();
             let Some(queue) = self.queues.get_mut(&target.queue) else { continue };
+            if matches!(origin, Origin::Client(_)) {
+                queue.check_length(&envelope.head, size, uncommitted)?;
+            }
             let (limit, mut when_full) = queue.limit();
             // A forwarded message has been confirmed to its producer, so it can only wait.
             if when_full == WhenFull::Refuse && matches!(origin, Origin::Bridge(_)) {
@@ -54,7 +66,7 @@ impl Master {
             }
         }
         if targets.is_empty() && !logged && transaction.is_none() {
-            return Ok(true);
+            return Ok(Room::Enough);
         }
         let indexed = self.messages + self.durable.schedules().len() as u64;
         let index_full = indexed >= self.index_limit();
@@ -63,6 +75,12 @@ impl Master {
         let log_busy = logged && !self.journal.has_room();
         self.admission.awaits_log |= log_busy;
         let store_full = if logged { self.admission.log_full } else { self.admission.scratch_full };
-        Ok(room && !index_full && !log_busy && !store_full)
+        Ok(match () {
+            () if store_full => Room::Lacking("low on disk"),
+            () if index_full => Room::Lacking("low on memory"),
+            () if !room => Room::Lacking("a queue is at the limit of its policy"),
+            () if log_busy => Room::Soon,
+            () => Room::Enough,
+        })
     }
 }

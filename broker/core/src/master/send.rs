@@ -3,16 +3,17 @@
 //! It is [held](super::held) while there is no room for it, and so is a large message while it goes to the log
 //! piece by piece between other traffic. Each attempt decides afresh.
 
+use super::room::Room;
 use super::routing::Target;
 use super::schedule::is_scheduler_command;
 use super::transaction::TransactionKey;
 use super::{Answer, Master};
 use crate::bridge::Transfer;
-use crate::command::ConnectionId;
+use crate::command::{ConnectionId, Event};
 use crate::entry::{Body, Entry};
 use crate::message::{Envelope, Head, PIECE_BYTES};
 use crate::timetable::Timetable;
-use crate::{Refusal, Request};
+use crate::{Effect, Refusal, Request};
 
 /// What brokers may add to a message that was within the limit when it was sent.
 const FORWARDING_BYTES: u64 = 64 * 1024;
@@ -23,6 +24,8 @@ pub(super) struct Send {
     pub envelope: Box<Envelope>,
     /// Its place in the log, and how many pieces are there.
     pub staged: Option<(Body, usize)>,
+    /// Its connection has been told that it is held.
+    pub told: bool,
 }
 
 pub(super) enum Origin {
@@ -66,8 +69,18 @@ impl Master {
             || matches!(transaction, Some(TransactionKey::Xa(_)))
             || matches!(plan, Plan::Schedule(_))
             || send.staged.is_some();
-        if send.staged.is_none() && !self.has_room(logged, size as u32, targets, &send.origin)? {
-            return Ok(Answer::Later);
+        if send.staged.is_none() {
+            match (self.room_for(logged, envelope, targets, &send.origin)?, send.request.id) {
+                (Room::Enough, _) => {}
+                (Room::Lacking(reason), Some(request))
+                    if head.route.is_some() && head.path.is_empty() && !send.told =>
+                {
+                    send.told = true;
+                    self.effects.push(Effect::Tell(from, Event::Held { request, reason }));
+                    return Ok(Answer::Later);
+                }
+                _ => return Ok(Answer::Later),
+            }
         }
         let in_pieces = logged && (size > PIECE_BYTES || transaction.is_some());
         if in_pieces && !self.stage(envelope, &mut send.staged) {
@@ -132,6 +145,14 @@ impl Master {
         }
         let timetable =
             Timetable::of(&head.properties).map_err(|error| Refusal::InvalidMessage(error.to_string()))?;
+        if let Some(route) = &head.route {
+            self.check_route(route)?;
+            let targets = self.follow_route(route, head);
+            if envelope.mandatory && targets.is_empty() {
+                return Err(Refusal::Unroutable(head.destination.clone()));
+            }
+            return Ok(Some(timetable.map_or(Plan::Queues(targets), Plan::Schedule)));
+        }
         let mut addressees = self.addressees(head)?;
         if envelope.mandatory {
             addressees

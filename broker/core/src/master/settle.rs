@@ -42,7 +42,11 @@ impl Master {
             Outcome::Rejected(rejection) => self.settle_each(key, span, |master, queue, entry| {
                 master.dead_letter(queue, entry, Cause::Rejected(rejection.clone()));
             }),
+            Outcome::Discarded => self.settle_each(key, span, |master, queue, entry| {
+                master.dead_letter(queue, entry, Cause::Discarded)
+            }),
         }
+        self.holdings_changed(key);
     }
 
     fn settle_each(&mut self, key: ConsumerKey, span: Span, settle: impl Fn(&mut Self, QueueId, Entry)) {

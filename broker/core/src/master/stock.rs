@@ -92,16 +92,16 @@ impl Stock {
 
     /// Counts an entry that has been put in a backlog, or is on its way there.
     pub fn add(&mut self, entry: &Entry) {
-        self.total += Amount::of(entry.size);
+        self.total += Amount::of(entry.weight());
         self.last.raise(entry.position);
     }
 
     /// Hides the entry just added, and all after it, until [`Self::arrived`].
     pub fn expect(&mut self, entry: &Entry) {
-        self.arriving += Amount::of(entry.size);
+        self.arriving += Amount::of(entry.weight());
         self.arrivals.push_back(Arrival {
             sequence: entry.sequence(),
-            size: entry.size,
+            size: entry.weight(),
             expires: entry.expires(),
         });
     }
@@ -118,22 +118,22 @@ impl Stock {
             self.claims.insert(entry.position, Claim::Held).is_none(),
             "only a ready entry is handed out"
         );
-        self.held += Amount::of(entry.size);
+        self.held += Amount::of(entry.weight());
     }
 
     pub fn unhold(&mut self, entry: &Entry) {
         assert!(self.claims.remove(&entry.position) == Some(Claim::Held), "only a held entry comes back");
-        self.held -= Amount::of(entry.size);
+        self.held -= Amount::of(entry.weight());
     }
 
     /// Stops counting an entry. It stays in its backlog, claimed, until [`Self::forget`].
     pub fn leave(&mut self, entry: &Entry) {
         match self.claims.insert(entry.position, Claim::Leaving) {
-            Some(Claim::Held) => self.held -= Amount::of(entry.size),
+            Some(Claim::Held) => self.held -= Amount::of(entry.weight()),
             Some(Claim::Leaving) => unreachable!("an entry leaves once"),
             None => {}
         }
-        self.total -= Amount::of(entry.size);
+        self.total -= Amount::of(entry.weight());
     }
 
     pub fn forget(&mut self, position: Position) {

@@ -154,7 +154,7 @@ impl Master {
         self.advise_destination(destination, true);
     }
 
-    /// Passes anything that is not an existing temporary destination.
+    /// Passes anything that is not an existing temporary destination or exclusive queue.
     pub(super) fn check_temporary_owner(
         &self,
         from: ConnectionId,
@@ -162,7 +162,7 @@ impl Master {
     ) -> Result<(), Refusal> {
         match self.names.temporaries.get(destination) {
             Some(temporary) if temporary.holder != Holder::Owner(from) => Err(foreign(destination)),
-            _ => Ok(()),
+            _ => self.check_owner(from, destination),
         }
     }
 

@@ -18,6 +18,7 @@ pub(super) enum Timer {
     /// With the pause before the next one.
     Nudge(ConsumerKey, Duration),
     ReviewStranded(QueueId),
+    EndLease(QueueId),
     RemoveIdleQueue(QueueId),
     RemoveIdleTopic(Destination),
     RemoveOrphan(Destination),
@@ -60,6 +61,7 @@ impl Master {
                 Some(Timer::Nudge(consumer, pause)) => self.nudge(consumer, pause),
                 Some(Timer::ReviewStranded(queue)) => self.review_stranded(queue),
                 Some(Timer::EndPull(consumer)) => self.end_pull(consumer),
+                Some(Timer::EndLease(queue)) => self.end_lease(queue),
                 Some(Timer::RemoveIdleQueue(queue)) => self.remove_queue_if_idle(queue),
                 Some(Timer::RemoveIdleTopic(topic)) => self.remove_topic_if_idle(topic),
                 Some(Timer::RemoveOrphan(temporary)) => self.remove_temporary(&temporary),

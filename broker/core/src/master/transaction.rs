@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use super::Master;
 use super::consumer::ConsumerKey;
+use super::queue::Queue;
 use super::routing::Target;
 use super::send::Plan;
 use super::stock::Amount;
@@ -134,7 +135,8 @@ impl Master {
         let transaction = self.transactions.get_mut(key).expect("the send has just been checked");
         transaction.bytes += u64::from(body.size);
         transaction.sends.push((body, head, Some(sender)));
-        for target in to.iter().filter(|target| self.queues[&target.queue].limit().1 == WhenFull::Refuse) {
+        let refuses = |queue: &Queue| queue.limit().1 == WhenFull::Refuse || queue.rejects_publishes();
+        for target in to.iter().filter(|target| refuses(&self.queues[&target.queue])) {
             *transaction.sent_to.entry(target.queue).or_default() += Amount::of(body.size);
         }
     }

@@ -32,6 +32,10 @@ impl Unsettled {
         self.deliveries += 1;
     }
 
+    pub fn len(&self) -> usize {
+        self.list.len()
+    }
+
     /// Whether anything has been delivered since this was last asked.
     pub fn has_grown(&mut self) -> bool {
         std::mem::replace(&mut self.deliveries_last_asked, self.deliveries) != self.deliveries

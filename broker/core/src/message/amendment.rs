@@ -5,6 +5,8 @@ use crate::{Destination, Timestamp};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Amendment {
+    /// Takes the place of the whole head, before the rest applies.
+    pub head: Option<Box<Head>>,
     pub id: Option<MessageId>,
     pub destination: Option<Destination>,
     pub original_destination: Option<Destination>,
@@ -17,6 +19,9 @@ pub(crate) struct Amendment {
 
 impl Amendment {
     pub fn apply(self, head: &mut Head) {
+        if let Some(replacement) = self.head {
+            *head = *replacement;
+        }
         if let Some(id) = self.id {
             head.id = id;
         }

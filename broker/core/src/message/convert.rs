@@ -1,10 +1,12 @@
 //! Conversions between the message model and its stored form.
 
+use std::time::Duration;
+
 use ferrymq_proto::message::{self as pb, head, notice, value};
 
 use super::{
     Amendment, BodyEncoding, BodyKind, ConnectionNotice, ConsumerNotice, Extras, FormatError, Head,
-    MessageId, Notice, ProducerNotice, Properties, Subject, Value,
+    MessageId, Notice, ProducerNotice, Properties, Route, Subject, Value,
 };
 use crate::{Destination, DestinationKind, Timestamp};
 
@@ -127,11 +129,24 @@ impl From<Vec<pb::Property>> for Properties {
     }
 }
 
+impl From<Route> for pb::Route {
+    fn from(Route { exchange, key, cc, bcc, ttl, body_bytes, dead_lettered }: Route) -> Self {
+        Self { exchange, key, cc, bcc, ttl: ttl.map(|ttl| ttl.as_millis() as u64), body_bytes, dead_lettered }
+    }
+}
+
+impl From<pb::Route> for Route {
+    fn from(pb::Route { exchange, key, cc, bcc, ttl, body_bytes, dead_lettered }: pb::Route) -> Self {
+        Self { exchange, key, cc, bcc, ttl: ttl.map(Duration::from_millis), body_bytes, dead_lettered }
+    }
+}
+
 impl From<Head> for pb::Head {
     fn from(head: Head) -> Self {
         let (protocol, extras) = match head.extras {
             None => (head::Protocol::None, Default::default()),
             Some(Extras::OpenWire(extras)) => (head::Protocol::OpenWire, extras),
+            Some(Extras::Amqp091(extras)) => (head::Protocol::Amqp091, extras),
         };
         Self {
             id: Some(head.id.into()),
@@ -153,6 +168,7 @@ impl From<Head> for pb::Head {
             protocol: protocol.into(),
             extras,
             path: head.path,
+            route: head.route.map(|route| (*route).into()),
             notice: head.notice.map(|notice| Box::new((*notice).into())),
         }
     }
@@ -176,6 +192,7 @@ impl TryFrom<pb::Head> for Head {
             group_sequence: stored.group_sequence,
             user: stored.user,
             path: stored.path,
+            route: stored.route.map(|route| Box::new(route.into())),
             original_destination: optional(stored.original_destination)?,
             properties: stored.properties.into(),
             body_kind: head::BodyKind::try_from(stored.body_kind)?.into(),
@@ -183,6 +200,7 @@ impl TryFrom<pb::Head> for Head {
             extras: match head::Protocol::try_from(stored.protocol)? {
                 head::Protocol::None => None,
                 head::Protocol::OpenWire => Some(Extras::OpenWire(stored.extras)),
+                head::Protocol::Amqp091 => Some(Extras::Amqp091(stored.extras)),
             },
             notice: stored.notice.map(|notice| Notice::try_from(*notice).map(Box::new)).transpose()?,
         })
@@ -248,6 +266,7 @@ impl TryFrom<pb::Notice> for Notice {
 impl From<Amendment> for pb::Amendment {
     fn from(amendment: Amendment) -> Self {
         Self {
+            head: amendment.head.map(|head| (*head).into()),
             id: amendment.id.map(Into::into),
             destination: amendment.destination.map(Into::into),
             original_destination: amendment.original_destination.map(Into::into),
@@ -264,6 +283,7 @@ impl TryFrom<pb::Amendment> for Amendment {
 
     fn try_from(stored: pb::Amendment) -> Result<Self, FormatError> {
         Ok(Self {
+            head: stored.head.map(|head| Head::try_from(head).map(Box::new)).transpose()?,
             id: stored.id.map(Into::into),
             destination: optional(stored.destination)?,
             original_destination: optional(stored.original_destination)?,

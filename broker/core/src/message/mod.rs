@@ -9,6 +9,7 @@ mod notice;
 mod stored;
 
 use std::fmt;
+use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -33,7 +34,7 @@ pub struct Head {
     /// As the producer wrote it. In a delivery, the one queue or topic that this copy went to.
     pub destination: Destination,
     pub persistent: bool,
-    /// From 0 to 9; more counts as 9.
+    /// From 0 to 9. More counts as 9, except in a queue that was declared with more priorities.
     pub priority: u8,
     pub timestamp: Option<Timestamp>,
     pub expires: Option<Timestamp>,
@@ -54,6 +55,33 @@ pub struct Head {
     pub notice: Option<Box<Notice>>,
     /// The brokers that have forwarded it, from the first. Empty on a client's send.
     pub path: Vec<String>,
+    /// Set on a message for an exchange. Its `destination` is then only a name, within which it is deduplicated.
+    pub route: Option<Box<Route>>,
+}
+
+/// How a message was published to an exchange.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Route {
+    /// The empty name is the default exchange, whose keys are the names of queues.
+    pub exchange: String,
+    pub key: String,
+    /// Further keys; at most [`Self::COPIES_MAX`] each. Consumers never learn of those in `bcc`.
+    pub cc: Vec<String>,
+    pub bcc: Vec<String>,
+    /// The time to live as it was given.
+    pub ttl: Option<Duration>,
+    /// What a queue's declared limit in bytes counts.
+    pub body_bytes: u32,
+    /// The broker has sent it to this exchange, and has written its `x-death` header.
+    pub dead_lettered: bool,
+}
+
+impl Route {
+    pub const COPIES_MAX: usize = 256;
+
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &str> {
+        [&self.key].into_iter().chain(&self.cc).chain(&self.bcc).map(String::as_str)
+    }
 }
 
 /// `producer` and `sequence` identify a resend; with an empty `producer` the message is not audited.
@@ -105,6 +133,7 @@ pub enum BodyEncoding {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Extras {
     OpenWire(Bytes),
+    Amqp091(Bytes),
 }
 
 /// How deep lists and maps may nest in a property. Gateways refuse more.

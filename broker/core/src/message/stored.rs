@@ -35,6 +35,7 @@ pub struct Envelope {
     pub(crate) head: Head,
     pub(crate) stored: Bytes,
     pub(crate) mandatory: bool,
+    pub(crate) returnable: bool,
 }
 
 impl Envelope {
@@ -45,12 +46,17 @@ impl Envelope {
         let mut stored = Vec::with_capacity(prost::length_delimiter_len(length) + length + body.len());
         encoded.encode_length_delimited(&mut stored).expect("a Vec grows as needed");
         stored.extend_from_slice(&body);
-        Self { head: head.detach(), stored: stored.into(), mandatory: false }
+        Self { head: head.detach(), stored: stored.into(), mandatory: false, returnable: false }
     }
 
     /// Asks for a refusal, rather than a new queue or a silent drop, if no queue or subscription would take it.
     pub fn mandatory(self) -> Self {
         Self { mandatory: true, ..self }
+    }
+
+    /// The same, except that such a refusal does not fail its transaction.
+    pub fn returnable(self) -> Self {
+        Self { returnable: true, ..self.mandatory() }
     }
 
     /// What [`Message::decode`] reads.

@@ -24,13 +24,15 @@ impl JmsPackage {
     pub fn exception(self, refusal: &Refusal) -> Exception {
         let class = match refusal {
             Refusal::ClientIdInUse { .. } => "InvalidClientIDException",
-            Refusal::InvalidDestination(_) | Refusal::Unroutable(_) => "InvalidDestinationException",
+            Refusal::InvalidDestination(_) | Refusal::Unroutable(_) | Refusal::Locked(_) => {
+                "InvalidDestinationException"
+            }
             Refusal::InvalidSelector(_) => "InvalidSelectorException",
             Refusal::InvalidMessage(_) => "MessageFormatException",
             Refusal::Full { .. } | Refusal::OverLimit(_) => "ResourceAllocationException",
             Refusal::IllegalState(_) => "IllegalStateException",
             Refusal::RolledBack(_) => "TransactionRolledBackException",
-            Refusal::InUse(_) | Refusal::UnknownTransaction => "JMSException",
+            Refusal::InUse(_) | Refusal::Forbidden(_) | Refusal::UnknownTransaction => "JMSException",
         };
         Exception { class: Some(format!("{}.{class}", self.0)), message: Some(refusal.to_string()) }
     }

@@ -98,7 +98,7 @@ impl Master {
         if let Some(entry) = self.entry(queue, position) {
             self.with_queue(queue, |queue| {
                 queue.stock.hold(&entry);
-                *queue.forwarding.tied.over((link, addressee)) += Amount::of(entry.size);
+                *queue.forwarding.tied.over((link, addressee)) += Amount::of(entry.weight());
             });
         }
         let tie = Tie { queue, position, durable: true, proxy: None, addressee, answered: false };
@@ -110,7 +110,7 @@ impl Master {
         let proxy = self.consumers[&key].proxy.as_ref().expect("only a proxy ties");
         let ((link, addressee), position) = (proxy.window, entry.position);
         if let Some(queue) = self.queues.get_mut(&queue) {
-            *queue.forwarding.tied.over((link, addressee)) += Amount::of(entry.size);
+            *queue.forwarding.tied.over((link, addressee)) += Amount::of(entry.weight());
             // It has made room for what a bridge brings.
             if std::mem::take(&mut queue.holds_producers) {
                 self.admission.message_left(true);
@@ -210,7 +210,7 @@ impl Master {
         }
         let entry = self.entry(queue, position)?;
         self.with_queue(queue, |queue| {
-            *queue.forwarding.tied.over((link, addressee)) -= Amount::of(entry.size)
+            *queue.forwarding.tied.over((link, addressee)) -= Amount::of(entry.weight())
         });
         self.unchoke(queue);
         Some((queue, entry))

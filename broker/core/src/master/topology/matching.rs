@@ -1,0 +1,152 @@
+//! Which bindings of a topic or headers exchange a message matches.
+
+use std::collections::{BTreeSet, HashMap};
+
+use crate::Refusal;
+use crate::message::{Properties, Value};
+
+const MODE: &str = "x-match";
+
+/// The binding keys of a topic exchange: `*` stands for one word, and `#` for any number.
+#[derive(Default)]
+pub(super) struct Patterns {
+    bindings: BTreeSet<u64>,
+    children: HashMap<Box<str>, Patterns>,
+    /// This node is reached by `#`, so it takes any further word.
+    repeats: bool,
+}
+
+/// The empty key has none.
+fn words(key: &str) -> impl Iterator<Item = &str> {
+    key.split('.').filter(move |_| !key.is_empty())
+}
+
+impl Patterns {
+    pub fn insert(&mut self, pattern: &str, binding: u64) {
+        let last = words(pattern).fold(self, |node, word| {
+            node.children
+                .entry(word.into())
+                .or_insert_with(|| Self { repeats: word == "#", ..Self::default() })
+        });
+        last.bindings.insert(binding);
+    }
+
+    pub fn remove(&mut self, pattern: &str, binding: u64) {
+        self.remove_below(&mut words(pattern), binding);
+    }
+
+    fn remove_below(&mut self, words: &mut dyn Iterator<Item = &str>, binding: u64) {
+        let Some(word) = words.next() else {
+            self.bindings.remove(&binding);
+            return;
+        };
+        if let Some(child) = self.children.get_mut(word) {
+            child.remove_below(words, binding);
+            if child.bindings.is_empty() && child.children.is_empty() {
+                self.children.remove(word);
+            }
+        }
+    }
+
+    /// Follows all patterns at once, so that many `#` cost no backtracking.
+    pub fn matching(&self, key: &str) -> impl Iterator<Item = u64> {
+        let mut reached: Vec<_> = self.with_empty_repeats().collect();
+        for word in words(key) {
+            let steps = reached.iter().flat_map(|node| {
+                let children = [word, "*"].into_iter().filter_map(|word| node.children.get(word));
+                children.chain(node.repeats.then_some(*node))
+            });
+            reached = steps.flat_map(Self::with_empty_repeats).collect();
+            reached.sort_unstable_by_key(|&node| std::ptr::from_ref(node));
+            reached.dedup_by(|a, b| std::ptr::eq(*a, *b));
+        }
+        reached.into_iter().flat_map(|node| node.bindings.iter().copied())
+    }
+
+    fn with_empty_repeats(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |node| node.children.get("#"))
+    }
+}
+
+/// Whether any one argument is enough, and whether those that start with `x-` count.
+fn mode(arguments: &Properties) -> Option<(bool, bool)> {
+    match arguments.get(MODE) {
+        None => Some((false, false)),
+        Some(Value::Text(mode)) => match mode.as_str() {
+            "all" => Some((false, false)),
+            "any" => Some((true, false)),
+            "all-with-x" => Some((false, true)),
+            "any-with-x" => Some((true, true)),
+            _ => None,
+        },
+        Some(_) => None,
+    }
+}
+
+pub(super) fn check_header_binding(arguments: &Properties) -> Result<(), Refusal> {
+    let text = "invalid x-match field value; expected all, any, all-with-x or any-with-x";
+    mode(arguments).map(drop).ok_or_else(|| Refusal::IllegalState(text.to_owned()))
+}
+
+/// An argument without a value asks only that the header is there.
+pub(super) fn headers_match(arguments: &Properties, headers: &Properties) -> bool {
+    let Some((any, with_x)) = mode(arguments) else { return false };
+    let mut wanted =
+        arguments.0.iter().filter(|(name, _)| name != MODE && (with_x || !name.starts_with("x-")));
+    let holds = |(name, wanted): &(String, Value)| {
+        headers.get(name).is_some_and(|value| *wanted == Value::Null || widened(wanted) == widened(value))
+    };
+    if any { wanted.any(holds) } else { wanted.all(holds) }
+}
+
+/// Clients choose the width of a number as they please.
+fn widened(value: &Value) -> std::borrow::Cow<'_, Value> {
+    std::borrow::Cow::Owned(match *value {
+        Value::Byte(number) => Value::Long(number.into()),
+        Value::Short(number) => Value::Long(number.into()),
+        Value::Int(number) => Value::Long(number.into()),
+        Value::Float(number) => Value::Double(number.into()),
+        _ => return std::borrow::Cow::Borrowed(value),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn matches(pattern: &[&str], key: &[&str]) -> bool {
+        match (pattern, key) {
+            ([], key) => key.is_empty(),
+            (["#", rest @ ..], key) => (0..=key.len()).any(|skipped| matches(rest, &key[skipped..])),
+            ([wanted, rest @ ..], [word, more @ ..]) => {
+                (*wanted == "*" || wanted == word) && matches(rest, more)
+            }
+            (_, []) => false,
+        }
+    }
+
+    #[test]
+    fn patterns_agree_with_backtracking_and_empty_again() {
+        let mut random = fastrand::Rng::with_seed(4);
+        let mut key = |from: &[&'static str]| -> Vec<_> {
+            (0..random.usize(0..5)).map(|_| from[random.usize(..from.len())]).collect()
+        };
+        let all: Vec<_> = (0..200).map(|_| key(&["a", "b", "*", "#"])).collect();
+        let mut patterns = Patterns::default();
+        all.iter().zip(0..).for_each(|(pattern, id)| patterns.insert(&pattern.join("."), id));
+        for key in (0..300).map(|_| key(&["a", "b", "c", "#", "*"])) {
+            let expected: BTreeSet<_> = (0..200).filter(|&id| matches(&all[id as usize], &key)).collect();
+            assert_eq!(patterns.matching(&key.join(".")).collect::<BTreeSet<_>>(), expected, "{key:?}");
+        }
+        all.iter().zip(0..).for_each(|(pattern, id)| patterns.remove(&pattern.join("."), id));
+        assert!(patterns.children.is_empty() && patterns.bindings.is_empty());
+    }
+
+    #[test]
+    fn a_pattern_full_of_hashes_ends() {
+        let mut patterns = Patterns::default();
+        patterns.insert(&("#.a.".repeat(60) + "b"), 1);
+        assert_eq!(patterns.matching(&("a.".repeat(120) + "c")).count(), 0);
+        assert_eq!(patterns.matching(&("a.".repeat(120) + "b")).count(), 1);
+    }
+}

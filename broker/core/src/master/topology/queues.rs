@@ -1,0 +1,220 @@
+//! The life of a declared queue: from its declaration until a client, its last consumer, its owner or time ends it.
+
+use ferrymq_proto::record::record::Kind;
+
+use super::Declared;
+use crate::command::{ConnectionId, Event};
+use crate::entry::QueueId;
+use crate::master::Master;
+use crate::master::consumer::ConsumerKey;
+use crate::master::queue::Queue;
+use crate::master::timers::Timer;
+use crate::topology::{QueueOptions, QueueSummary};
+use crate::{Destination, Effect, Refusal};
+
+fn locked(name: &str) -> Refusal {
+    Refusal::Locked(format!(
+        "cannot obtain exclusive access to locked queue '{name}' in vhost '/'. It could be originally declared on \
+         another connection or the exclusive property value does not match that of the original declaration."
+    ))
+}
+
+impl Queue {
+    /// Whether it is another connection's exclusive queue.
+    pub fn is_closed_to(&self, connection: ConnectionId) -> bool {
+        self.declared.as_ref().and_then(|declared| declared.owner).is_some_and(|owner| owner != connection)
+    }
+}
+
+impl Master {
+    pub(in crate::master) fn check_owner(
+        &self,
+        from: ConnectionId,
+        name: &Destination,
+    ) -> Result<(), Refusal> {
+        match self.names.queue(name) {
+            Some(id) if self.queues[&id].is_closed_to(from) => Err(locked(&name.name)),
+            _ => Ok(()),
+        }
+    }
+
+    /// A queue that the connection may use.
+    pub(super) fn existing_queue(&self, from: ConnectionId, name: &str) -> Result<QueueId, Refusal> {
+        let queue = Destination::queue(name);
+        self.check_owner(from, &queue)?;
+        self.names
+            .queue(&queue)
+            .ok_or_else(|| Refusal::InvalidDestination(format!("no queue '{name}' in vhost '/'")))
+    }
+
+    /// Those who wait for its messages: no browser, bridge or get.
+    pub(super) fn subscribed_to(&self, id: QueueId) -> impl Iterator<Item = ConsumerKey> {
+        let classes = self.queues[&id].classes.iter().filter(|class| class.bound_for.is_none());
+        let members = classes.flat_map(|class| &class.members).map(|member| member.key);
+        members.filter(|key| self.consumers.get(key).is_some_and(|consumer| consumer.announced))
+    }
+
+    pub(super) fn summary(&self, id: QueueId) -> QueueSummary {
+        let queue = &self.queues[&id];
+        QueueSummary {
+            messages: queue.stock.ready().messages,
+            consumers: self.subscribed_to(id).count() as u64,
+            quorum: queue.options().is_some_and(|options| options.quorum),
+            consumer_timeout: queue.options().and_then(|options| options.consumer_timeout),
+        }
+    }
+
+    pub(super) fn declare_queue(
+        &mut self,
+        from: ConnectionId,
+        name: &str,
+        asked: Option<QueueOptions>,
+    ) -> Result<QueueSummary, Refusal> {
+        let id = match (self.existing_queue(from, name), asked) {
+            (Ok(id), Some(asked)) => self.redeclare(id, name, asked).map(|()| id)?,
+            (Err(Refusal::InvalidDestination(_)), Some(asked)) => self.create_declared(from, name, asked)?,
+            (found, _) => found?,
+        };
+        self.renew_lease(id);
+        Ok(self.summary(id))
+    }
+
+    fn create_declared(
+        &mut self,
+        from: ConnectionId,
+        name: &str,
+        options: QueueOptions,
+    ) -> Result<QueueId, Refusal> {
+        self.check_room_for_destination()?;
+        let name = Destination::queue(name);
+        let id = if options.is_lasting() {
+            let id = self.create_durable_queue(&name, None);
+            self.journal.write(Kind::Declare(options.record(id.0)));
+            id
+        } else {
+            self.create_live_queue(name.clone(), None)
+        };
+        let owner = options.exclusive.then_some(from);
+        self.topology.owned.extend(owner.map(|owner| (owner, id)));
+        self.apply_options(id, options, owner);
+        self.attach_watchers(id, &name);
+        self.advise_destination(&name, false);
+        Ok(id)
+    }
+
+    fn redeclare(&mut self, id: QueueId, name: &str, asked: QueueOptions) -> Result<(), Refusal> {
+        let current = self.queues[&id].options();
+        if asked.exclusive != current.is_some_and(|current| current.exclusive) {
+            return Err(locked(name));
+        }
+        if let Some(current) = current {
+            return super::check_equivalent("queue", name, asked.difference(current));
+        }
+        // Another protocol has made it. Its first declaration with arguments gives it those.
+        let plain = QueueOptions { durable: asked.durable, ..QueueOptions::default() };
+        if asked.auto_delete {
+            return super::check_equivalent("queue", name, asked.difference(&plain));
+        }
+        if asked != plain {
+            self.journal.write(Kind::Declare(asked.record(id.0)));
+            self.apply_options(id, asked, None);
+        }
+        Ok(())
+    }
+
+    pub(super) fn apply_options(&mut self, id: QueueId, options: QueueOptions, owner: Option<ConnectionId>) {
+        let Some(queue) = self.queues.get_mut(&id) else { return };
+        if let Some(limit) = options.delivery_limit {
+            queue.policy.max_deliveries = queue.policy.max_deliveries.min(limit.saturating_add(1));
+        }
+        if options.single_active_consumer && queue.exclusives.is_empty() {
+            let local = queue.classes.iter().filter(|class| class.bound_for.is_none());
+            queue.exclusives = local.flat_map(|class| &class.members).copied().collect();
+        }
+        if let Some(lease) = options.expires {
+            self.timers.set(self.now + lease, Timer::EndLease(id));
+        }
+        queue.declared = Some(Box::new(Declared {
+            options,
+            owner,
+            last_wanted: self.now,
+            drops_dead_letters: !self.settings.names_dead_letter_queue(&queue.destination),
+            offered_below: self.next_sequence,
+        }));
+        self.wake(id);
+    }
+
+    pub(super) fn renew_lease(&mut self, id: QueueId) {
+        if let Some(declared) = self.queues.get_mut(&id).and_then(|queue| queue.declared.as_mut()) {
+            declared.last_wanted = self.now;
+        }
+    }
+
+    pub(in crate::master) fn end_lease(&mut self, id: QueueId) {
+        let Some(declared) = self.queues.get(&id).and_then(|queue| queue.declared.as_ref()) else { return };
+        let Some(lease) = declared.options.expires else { return };
+        let since = if self.subscribed_to(id).next().is_some() { self.now } else { declared.last_wanted };
+        match since + lease {
+            end if end > self.now => self.timers.set(end, Timer::EndLease(id)),
+            _ => self.delete_queue(id),
+        }
+    }
+
+    /// A consumer that was not a browser, a bridge or a get has left.
+    pub(in crate::master) fn subscriber_left(&mut self, id: QueueId) {
+        self.renew_lease(id);
+        let auto_delete =
+            self.queues.get(&id).and_then(Queue::options).is_some_and(|options| options.auto_delete);
+        if auto_delete && self.subscribed_to(id).next().is_none() {
+            self.delete_queue(id);
+        }
+    }
+
+    pub(super) fn delete_named_queue(
+        &mut self,
+        from: ConnectionId,
+        name: &str,
+        if_unused: bool,
+        if_empty: bool,
+    ) -> Result<QueueSummary, Refusal> {
+        let id = match self.existing_queue(from, name) {
+            Err(Refusal::InvalidDestination(_)) => return Ok(QueueSummary::default()),
+            found => found?,
+        };
+        let (summary, subscribed) = (self.summary(id), self.subscribed_to(id).collect::<Vec<_>>());
+        // Other protocols have no way to tell a consumer that its queue has gone.
+        let would_starve = |key: &ConsumerKey| {
+            let consumer = &self.consumers[key];
+            consumer.seat.is_none() && consumer.parts.contains(&self.queues[&id].destination)
+        };
+        let obstacle = match () {
+            () if if_unused && summary.consumers > 0 => Some("in use"),
+            () if if_empty && summary.messages > 0 => Some("not empty"),
+            () if subscribed.iter().any(would_starve) => Some("in use by a consumer of another protocol"),
+            () => None,
+        };
+        if let Some(obstacle) = obstacle {
+            return Err(Refusal::InUse(format!("queue '{name}' in vhost '/' {obstacle}")));
+        }
+        self.delete_queue(id);
+        for key in subscribed {
+            if self.consumers[&key].seat.is_some() {
+                self.retire_consumer(key);
+                self.effects.push(Effect::Tell(key.0, Event::Cancelled(key.1)));
+            }
+        }
+        Ok(summary)
+    }
+
+    pub(in crate::master) fn is_bound(&self, id: QueueId) -> bool {
+        self.topology.exchanges.leads_to(id)
+    }
+
+    /// The queue is being deleted.
+    pub(in crate::master) fn forget_queue(&mut self, id: QueueId, queue: &Queue) {
+        self.unbind_queue(id);
+        if let Some(owner) = queue.declared.as_ref().and_then(|declared| declared.owner) {
+            self.topology.owned.remove(&(owner, id));
+        }
+    }
+}
