@@ -1,14 +1,10 @@
 //! Measures what clients notice of a takeover around a shared store. `tests/takeover-drill` runs it against a release build.
 
-#[path = "../../cluster/shared/tests/server/mod.rs"]
-mod postgres;
-
 use std::process::ExitCode;
 
 use ferrymq_tests::Cluster;
 use ferrymq_tests::load::{Fault, ledger_on};
-
-use crate::postgres::Postgres;
+use ferrymq_tests::postgres::Postgres;
 
 const WARMUP_SECONDS: u64 = 3;
 const SECONDS: u64 = 4;

@@ -7,8 +7,10 @@ mod cluster;
 pub mod java;
 pub mod load;
 mod node;
+#[path = "../../cluster/shared/tests/server/mod.rs"]
+pub mod postgres;
 mod process;
-mod proxy;
+pub mod proxy;
 mod python;
 
 use std::path::PathBuf;
@@ -17,7 +19,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 pub use cluster::{Builder, Cluster, failover_url};
-pub use node::{Node, Port, http_get};
+pub use node::{Node, Port, http_get, http_get_within};
 pub use process::Process;
 pub use proxy::Proxy;
 pub use python::python;

@@ -35,8 +35,12 @@ impl Port {
 
 /// The status code and the body, which is a JSON string if it is not JSON. `None` if there is no answer.
 pub fn http_get(url: &str) -> Option<(u16, Value)> {
+    http_get_within(HTTP_TIMEOUT, url)
+}
+
+pub fn http_get_within(timeout: Duration, url: &str) -> Option<(u16, Value)> {
     let request = ureq::get(url).config().proxy(None).http_status_as_error(false);
-    let mut response = request.timeout_global(Some(HTTP_TIMEOUT)).build().call().ok()?;
+    let mut response = request.timeout_global(Some(timeout)).build().call().ok()?;
     let body = response.body_mut().read_to_string().ok()?;
     Some((response.status().as_u16(), serde_json::from_str(&body).unwrap_or(Value::String(body))))
 }
@@ -151,11 +155,17 @@ impl Node {
     /// Starts it without waiting for anything.
     #[track_caller]
     pub fn spawn(&self) {
+        self.spawn_with(ferrymq());
+    }
+
+    /// The same, by another `ferrymq` command.
+    #[track_caller]
+    pub fn spawn_with(&self, mut ferrymq: Command) {
         let mut state = self.state();
         assert!(state.runs.iter_mut().all(|run| run.exit_status().is_some()), "{} is running", self.name);
         state
             .runs
-            .push(Process::spawn(ferrymq().args(["serve", "--supervised", "--config"]).arg(&self.config)));
+            .push(Process::spawn(ferrymq.args(["serve", "--supervised", "--config"]).arg(&self.config)));
         state.up = true;
     }
 
@@ -207,7 +217,12 @@ impl Node {
     }
 
     pub fn has_ended(&self) -> bool {
-        self.state().process().exit_status().is_some()
+        self.exit_status().is_some()
+    }
+
+    /// `None` while it runs.
+    pub fn exit_status(&self) -> Option<ExitStatus> {
+        self.state().process().exit_status()
     }
 
     /// Whether it should be answering. Panics if it has ended by itself.
@@ -237,6 +252,11 @@ impl Node {
     /// What all its runs have logged.
     pub fn log(&self) -> String {
         self.state().runs.iter().map(Process::stderr).collect()
+    }
+
+    /// Kills it if it runs, and returns its log. It is then as if it had never been started.
+    pub fn retire(&self) -> String {
+        std::mem::take(&mut *self.state()).runs.iter().map(Process::stderr).collect()
     }
 
     /// Waits for a line of the log that holds this text, and returns it.

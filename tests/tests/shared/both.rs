@@ -1,10 +1,10 @@
 //! What holds alike on a share and in a database.
 
 use ferrymq_tests::load::{Fault, ledger_on};
+use ferrymq_tests::postgres::Postgres;
 use ferrymq_tests::{Process, ferrymq};
 
 use crate::client::{Connection, KIB, MIB, assert_holds, send};
-use crate::postgres::Postgres;
 use crate::{LONG_LEASE, Store, await_standby, await_takeover, kit, roles};
 
 macro_rules! in_both_modes {

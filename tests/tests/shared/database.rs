@@ -1,21 +1,38 @@
 //! What is particular to PostgreSQL.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use ferrymq_tests::postgres::{PASSWORD, Postgres};
+use ferrymq_tests::proxy::{Flow, Passage, Tap};
 use ferrymq_tests::{Cluster, Node, wait_until};
 
 use crate::client::{Connection, KIB, MIB, assert_holds, send};
-use crate::postgres::{PASSWORD, Postgres};
-use crate::proxy::{Flow, Proxy};
 use crate::{LONG_LEASE, Store, assert_mentions, await_standby, await_takeover, reconfigure, refusal, roles};
 
 /// Starts a master that reaches the database through a proxy, and a standby that reaches it directly.
-fn with_master_behind_proxy(server: &Postgres) -> (Cluster, Proxy) {
-    let (cluster, proxy) = (Store::Database(server).pair("").prepare(), Proxy::to(server.address()));
+fn with_master_behind_proxy(server: &Postgres) -> (Cluster, Tap) {
+    let (cluster, proxy) = (Store::Database(server).pair("").prepare(), Tap::to(server.address()));
     let [master, standby] = cluster.nodes() else { unreachable!() };
-    reconfigure(master, &server.address().to_string(), &proxy.address.to_string());
+    reconfigure(master, &server.address().to_string(), &proxy.address().to_string());
     master.start();
     cluster.await_ready();
     standby.start();
     (cluster, proxy)
+}
+
+/// Cuts the connections off just before the commit of the next statement that holds these bytes.
+fn cut_before_commit_of(mark: &'static [u8]) -> impl Fn(&Passage) -> Flow {
+    /// The message that ends a statement in PostgreSQL's extended protocol, and commits it.
+    const SYNC: &[u8] = b"S\0\0\0\x04";
+    let is_cut = AtomicBool::new(false);
+    move |passage| match passage.bytes.strip_suffix(SYNC) {
+        _ if is_cut.load(SeqCst) => Flow::Held,
+        Some(statement) if statement.windows(mark.len()).any(|window| window == mark) => {
+            is_cut.store(true, SeqCst);
+            Flow::Part(statement.len())
+        }
+        _ => Flow::Open,
+    }
 }
 
 /// When the node first logged this. The times of one machine sort as text.
@@ -54,14 +71,14 @@ fn a_master_that_is_cut_off_stops_before_its_successor_begins() {
     let stale = Connection::open(first.openwire);
     stale.send("q", 0..50, KIB);
 
-    proxy.set(Flow::Cut);
+    proxy.shape(|_| Flow::Held);
     let late = stale.offer("q", 1000, KIB);
     assert!(time_of(first, "a standby again: no heartbeat") < time_of(second, "this node is master"));
     assert!(stale.wait(late).is_err());
     await_standby(first);
     assert!(first.status()["master"].is_null());
 
-    proxy.set(Flow::Open);
+    proxy.open();
     await_takeover(&cluster, second);
     send(second, "q", 50..100);
     second.kill();
@@ -77,7 +94,7 @@ fn a_transaction_that_a_silent_master_left_open_does_not_hold_up_its_successor()
     let stale = Connection::open(first.openwire);
     stale.send("q", 0..50, KIB);
 
-    proxy.set(Flow::CutBeforeCommitOf(b"uncommitted"));
+    proxy.shape(cut_before_commit_of(b"uncommitted"));
     let _late = stale.offer("uncommitted", 0, KIB);
     let writers = "SELECT count(*) FROM pg_locks
                    WHERE relation = 'ferrymq_1_bodies'::regclass AND mode = 'RowExclusiveLock'";

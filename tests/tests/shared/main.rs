@@ -9,16 +9,12 @@ mod file;
 #[allow(dead_code, reason = "the JMS tests use the rest")]
 #[path = "../jms/kit.rs"]
 mod kit;
-#[path = "../../../cluster/shared/tests/server/mod.rs"]
-mod postgres;
-mod proxy;
 
 use std::fs;
 use std::net::TcpStream;
 
+use ferrymq_tests::postgres::Postgres;
 use ferrymq_tests::{Builder, Cluster, Node, wait_until};
-
-use crate::postgres::Postgres;
 
 /// No test lasts as long, so only a freed lock or a fence changes the master.
 const LONG_LEASE: &str = "lease = '10min'";

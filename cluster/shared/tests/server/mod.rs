@@ -1,13 +1,13 @@
 //! A PostgreSQL server for one test: the installed programs, a temporary directory and a free port on loopback.
 //!
-//! The seam suite, the tests with real processes and the drill each include this file.
+//! The seam suite includes this file, and so does the harness in `tests`.
 #![allow(dead_code, reason = "each of them uses a part")]
 
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, Output, Stdio};
 use std::sync::{Mutex, PoisonError};
 use std::thread;
@@ -27,6 +27,8 @@ pub struct Postgres {
     /// Bound but not listening, which keeps the port from other tests.
     port: TcpSocket,
     running: Mutex<Option<Child>>,
+    /// Whether Ctrl-C passes its processes by.
+    apart: bool,
 }
 
 /// Debian's newest, or else the one on the path.
@@ -36,13 +38,8 @@ fn program(name: &str) -> PathBuf {
     found.max().unwrap_or_else(|| name.into())
 }
 
-fn command(name: &str, dir: &Path) -> Command {
-    let mut command = Command::new(program(name));
-    command.current_dir(dir).env_clear().env("PATH", std::env::var_os("PATH").unwrap_or_default());
-    if geteuid().is_root() {
-        command.uid(NOBODY).gid(NOBODY);
-    }
-    command
+pub fn is_installed() -> bool {
+    Command::new(program("initdb")).arg("--version").output().is_ok()
 }
 
 fn run(command: &mut Command) -> Output {
@@ -58,24 +55,41 @@ fn succeeded(output: Output) -> String {
 impl Postgres {
     /// The role `mq` is no superuser, and owns the database `mq`.
     pub fn start() -> Self {
+        Self::found(false)
+    }
+
+    /// The same, for a caller that catches Ctrl-C and stops the server itself.
+    pub fn start_apart() -> Self {
+        Self::found(true)
+    }
+
+    fn found(apart: bool) -> Self {
         let dir = tempfile::Builder::new().prefix("ferrymq-postgres-").tempdir().unwrap();
         if geteuid().is_root() {
             chown(dir.path(), Some(NOBODY), Some(NOBODY)).unwrap();
         }
-        let auth = ["--auth-local=trust", "--auth-host=scram-sha-256", "--username=admin"];
-        succeeded(run(command("initdb", dir.path()).args(auth).args([
-            "--no-sync",
-            "--encoding=UTF8",
-            "data",
-        ])));
         let port = TcpSocket::new_v4().unwrap();
         port.set_reuseaddr(true).unwrap();
         port.bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
-        let server = Self { dir, port, running: Mutex::default() };
+        let server = Self { dir, port, running: Mutex::default(), apart };
+        let auth = ["--auth-local=trust", "--auth-host=scram-sha-256", "--username=admin"];
+        succeeded(run(server.command("initdb").args(auth).args(["--no-sync", "--encoding=UTF8", "data"])));
         server.resume();
         let role = format!("CREATE ROLE mq LOGIN PASSWORD '{PASSWORD}'");
         succeeded(server.psql("postgres", &[&role, "CREATE DATABASE mq OWNER mq STRATEGY file_copy"]));
         server
+    }
+
+    fn command(&self, name: &str) -> Command {
+        let mut command = Command::new(program(name));
+        command.current_dir(&self.dir).env_clear().env("PATH", std::env::var_os("PATH").unwrap_or_default());
+        if geteuid().is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        if self.apart {
+            command.process_group(0);
+        }
+        command
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -87,7 +101,7 @@ impl Postgres {
     }
 
     fn psql(&self, database: &str, statements: &[&str]) -> Output {
-        let mut psql = command("psql", self.dir.path());
+        let mut psql = self.command("psql");
         psql.args(["-XAtq", "-v", "ON_ERROR_STOP=1", "-U", "admin", "-d", database, "-h"])
             .arg(self.dir.path());
         psql.args(["-p", &self.address().port().to_string()]);
@@ -103,7 +117,7 @@ impl Postgres {
     /// Starts it again, and returns once it takes connections.
     pub fn resume(&self) {
         let log = self.dir.path().join("log");
-        let mut server = command("postgres", self.dir.path());
+        let mut server = self.command("postgres");
         server.args(["-D", "data", "-h", "127.0.0.1", "-p", &self.address().port().to_string(), "-k"]);
         server.arg(self.dir.path()).args(["-c", "shared_buffers=32MB", "-c", "max_connections=40"]);
         let server = server.stdin(Stdio::null()).stderr(File::create(&log).unwrap()).spawn().unwrap();

@@ -68,6 +68,16 @@ pub struct Login {
     /// Needed for durable subscriptions. By default, the connection's id.
     pub client_id: Option<String>,
     pub offer: Offer,
+    pub failover: Option<Failover>,
+}
+
+/// For a caller that reconnects by itself, as Classic's failover transport does.
+#[derive(Clone)]
+pub struct Failover {
+    /// The same for each of its connections, in the form `ID:NAME:1`. A new connection ends the older one.
+    pub connection_id: String,
+    /// Whether it has connected before.
+    pub resumed: bool,
 }
 
 /// Dropping it closes the socket at once, which the broker takes for a crash. See [`Self::close`].
@@ -116,7 +126,10 @@ impl Client {
         greeted.reader.decoder.set_frame_bytes_max(frame_bytes_max);
         let client = Self {
             driver: Driver::spawn(greeted),
-            id: format!("ID:ferrymq-{:016x}-{}:1", fastrand::u64(..), now().0).into(),
+            id: match &login.failover {
+                Some(failover) => failover.connection_id.as_str().into(),
+                None => format!("ID:ferrymq-{:016x}-{}:1", fastrand::u64(..), now().0).into(),
+            },
             frame_bytes_max,
             last_message: AtomicI64::new(0),
             last_number: AtomicI64::new(0),
@@ -126,6 +139,8 @@ impl Client {
             client_id: login.client_id.or_else(|| Some(client.id.to_string())),
             user: login.user,
             password: login.password,
+            fault_tolerant: login.failover.is_some(),
+            failover_reconnect: login.failover.is_some_and(|failover| failover.resumed),
             ..Default::default()
         };
         client.request(info.into()).await?;
@@ -139,10 +154,20 @@ impl Client {
     /// once or after further sends. The message gets a new id, and the time if it has none.
     pub async fn send(
         &self,
-        mut message: Message,
+        message: Message,
         transaction: Option<&Transaction>,
     ) -> Result<Confirm, ClientError> {
         let sequence = self.last_message.fetch_add(1, Ordering::Relaxed) as u64 + 1;
+        self.send_numbered(sequence, message, transaction).await
+    }
+
+    /// The same, for a caller that numbers its messages, from 1, and repeats the number in a resend.
+    pub async fn send_numbered(
+        &self,
+        sequence: u64,
+        mut message: Message,
+        transaction: Option<&Transaction>,
+    ) -> Result<Confirm, ClientError> {
         message.head.id = model::MessageId { producer: self.producer().to_string(), sequence, text: None };
         message.head.timestamp.get_or_insert_with(now);
         self.send_with_id(message, transaction).await
