@@ -51,16 +51,22 @@ pub enum Route<T> {
     Master(Upstream),
 }
 
-/// A client was held for as long as allowed.
+/// Why a client is held no longer.
 #[derive(Debug, thiserror::Error)]
-#[error("no master took the client within {0:?}")]
-pub struct NoMaster(Duration);
+pub enum NoMaster {
+    #[error("no master took the client within {0:?}")]
+    InTime(Duration),
+    /// The node has logged this already.
+    #[error("this node is cut off from the others")]
+    CutOff,
+}
 
 /// Finds the master for clients that connect to this node.
 #[derive(Clone)]
 pub struct Relay {
     pub(crate) gate: Arc<Gate>,
     pub(crate) master: watch::Receiver<Option<Master>>,
+    pub(crate) cut_off: watch::Receiver<bool>,
     pub(crate) hold: Duration,
 }
 
@@ -72,11 +78,13 @@ impl Relay {
         client: &Client,
         local: impl Future<Output = T>,
     ) -> Result<Route<T>, NoMaster> {
+        let mut cut_off = self.cut_off.clone();
         tokio::select! {
             biased;
             local = local => Ok(Route::Local(local)),
             upstream = self.find_upstream(client) => Ok(Route::Master(upstream)),
-            () = sleep(self.hold) => Err(NoMaster(self.hold)),
+            () = sleep(self.hold) => Err(NoMaster::InTime(self.hold)),
+            true = async { cut_off.wait_for(|cut_off| *cut_off).await.is_ok() } => Err(NoMaster::CutOff),
         }
     }
 

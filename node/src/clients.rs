@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrymq_broker::Broker;
-use ferrymq_cluster::relay::{Client, Incoming, Relay, Route};
+use ferrymq_cluster::relay::{Client, Incoming, NoMaster, Relay, Route};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
@@ -198,8 +198,8 @@ impl Clients {
                     debug!(%peer, "a relay ended: {error}");
                 }
             }
+            Some(Err(NoMaster::CutOff)) | None => {}
             Some(Err(error)) => warn!(%peer, "closed a connection: {error}"),
-            None => {}
         }
     }
 

@@ -17,6 +17,7 @@ mod directory;
 mod dismissal;
 mod election;
 mod founding;
+mod isolation;
 mod link;
 mod log;
 mod machine;
@@ -187,6 +188,7 @@ impl Node {
         shared.spawn(membership::run(shared.clone()));
         shared.spawn(election::watch_leaders(shared.clone()));
         shared.spawn(room::watch(shared.clone(), full.clone(), held));
+        shared.spawn(isolation::watch(shared.clone()));
         shared.spawn(status::observe(shared.clone()));
         shared.spawn(retention::checkpoint_when_due(shared.clone()));
         shared.spawn(retention::purge_when_safe(shared.clone(), full, keep_bytes));
@@ -323,7 +325,12 @@ impl Shared {
     }
 
     fn relay(&self) -> Relay {
-        Relay { gate: self.gate.clone(), master: self.view.master.subscribe(), hold: self.timeouts.hold }
+        Relay {
+            gate: self.gate.clone(),
+            master: self.view.master.subscribe(),
+            cut_off: self.view.cut_off.subscribe(),
+            hold: self.timeouts.hold,
+        }
     }
 
     fn has_log(&self) -> bool {

@@ -133,7 +133,9 @@ impl Peer for Service {
         }
         let metrics = shared.metrics();
         let (committed, newest) = (&metrics.committed_membership_config, &metrics.membership_config);
+        let knows_master = shared.view.master.borrow().is_some();
         Ok(Response::new(wire::ProbeReply {
+            knows_master,
             node_id: shared.gate.node_id,
             format_level: FORMAT_LEVEL,
             has_log,

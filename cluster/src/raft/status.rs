@@ -58,6 +58,8 @@ pub(super) struct View {
     me: u64,
     pub master: watch::Sender<Option<Master>>,
     pub status: watch::Sender<Status>,
+    /// There is no master to be had from here, though there may be one.
+    pub cut_off: watch::Sender<bool>,
     /// Heartbeat intervals since the last heartbeat. Counted rather than timed, so that a pause of this process is
     /// not taken for silence of the master.
     silent_beats: AtomicU32,
@@ -70,6 +72,7 @@ impl View {
             me,
             master: watch::Sender::default(),
             status: watch::Sender::default(),
+            cut_off: watch::Sender::default(),
             silent_beats: 0.into(),
             refreshes: watch::Sender::default(),
         }

@@ -142,6 +142,25 @@ fn a_client_is_closed_in_silence_when_no_master_comes() {
 }
 
 #[test]
+fn a_node_that_is_cut_off_holds_no_client_but_one_whose_peers_are_down_does() {
+    let cluster = Cluster::raft(3, Timeouts { hold: PATIENCE * 10, ..Timeouts::default() });
+    let [alone, others @ ..] = cluster.roles();
+    others.into_iter().for_each(Node::freeze);
+    alone.await_log("this node is cut off");
+    Connection::to(alone).assert_closed();
+
+    others.into_iter().for_each(Node::thaw);
+    cluster.await_voters();
+    others.into_iter().for_each(Node::kill);
+    wait_until("the master to be lost", || alone.status().master.is_none());
+    let mut held = Connection::to(alone);
+    // The broker would have given the client up by now.
+    std::thread::sleep(Timeouts::default().election * 2);
+    others[0].start();
+    held.assert_served();
+}
+
+#[test]
 fn a_client_that_the_master_refuses_is_held_for_the_next_master() {
     let cluster = Cluster::raft(3, without_timers());
     let [master, standby, _] = cluster.roles();
