@@ -17,7 +17,7 @@ pub type Micros = u64;
 pub struct Lane {
     pub name: String,
     pub readers: usize,
-    /// False across a bridge, where no order is promised.
+    /// False where no order is promised, as across a bridge.
     pub ordered: bool,
     /// It sends only while one given node is master, so it may never send.
     pub witness: bool,

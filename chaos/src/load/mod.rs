@@ -3,6 +3,7 @@
 //! Each protocol gets three lanes: plain sends to a queue, transactions over two queues, and a topic with two
 //! durable subscribers. Each node gets a *witness*, which sends to that node alone whenever it claims to be master.
 
+mod amqp;
 mod consumer;
 mod dial;
 pub mod letter;
@@ -24,6 +25,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use self::amqp::Amqp;
 use self::consumer::{Consumer, Habit};
 use self::dial::Dialer;
 use self::native::Native;
@@ -53,6 +55,10 @@ macro_rules! speaking {
                 type $session = Native;
                 $work
             }
+            Protocol::Amqp => {
+                type $session = Amqp;
+                $work
+            }
             Protocol::OpenWire => {
                 type $session = OpenWire;
                 $work
@@ -79,11 +85,11 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Those that every node speaks.
+    /// Those that every node speaks. The first also serves witnesses and dead letters, which AMQP cannot.
     pub fn protocols(&self) -> Vec<Protocol> {
         let is_spoken =
             |protocol: &Protocol| self.producers_on.iter().all(|node| node.address(*protocol).is_some());
-        [Protocol::Native, Protocol::OpenWire].into_iter().filter(is_spoken).collect()
+        [Protocol::Native, Protocol::OpenWire, Protocol::Amqp].into_iter().filter(is_spoken).collect()
     }
 
     /// A wrong address or password is not to be taken for a broker that makes no progress.
@@ -148,10 +154,12 @@ impl Load {
         };
         specs.extend(plan.producers_on.iter().map(witness));
 
-        let lane = |(name, _, style, _): &(String, _, Style, _)| Lane {
+        let lane = |(name, protocol, style, _): &(String, Protocol, Style, _)| Lane {
             name: name.clone(),
             readers: if matches!(style, Style::Transacted | Style::DurableTopic) { 2 } else { 1 },
-            ordered: plan.producers_on == plan.consumers_on,
+            // To the broker each AMQP connection is a new producer, which an unanswered commit may land behind.
+            ordered: plan.producers_on == plan.consumers_on
+                && (*protocol, *style) != (Protocol::Amqp, Style::Transacted),
             witness: *style == Style::Witness,
             events: Vec::new(),
         };
@@ -178,9 +186,10 @@ impl Load {
                     _ => (Destination::queue(format!("{name}.{index}")), None),
                 };
                 destinations.push(destination.clone());
-                // A second reader speaks the other protocol.
-                let own = protocols.iter().position(|other| *other == protocol).unwrap_or(0);
-                let protocol = protocols[(own + index) % protocols.len()];
+                // A second reader speaks the next protocol.
+                let turns = protocols.iter().copied().cycle().skip_while(|other| *other != protocol);
+                let mut able = turns.filter(|other| durable.is_none() || *other != Protocol::Amqp);
+                let protocol = able.nth(index).expect("the turns never end");
                 let habit = match (style, protocol) {
                     (Style::Transacted, _) => Habit::Transacts,
                     (Style::Plain, Protocol::Native) if plan.rejects => Habit::Rejects,

@@ -1,4 +1,4 @@
-//! One connection, in either protocol. It never reconnects or retries, so the history has every attempt.
+//! One connection, in any protocol. It never reconnects or retries, so the history has every attempt.
 
 use bytes::Bytes;
 use ferrymq_core::Destination;
@@ -17,6 +17,7 @@ pub const PREFETCH: u32 = 100;
 pub enum Protocol {
     Native,
     OpenWire,
+    Amqp,
 }
 
 /// The connection has ended. What was not answered has an unknown outcome.

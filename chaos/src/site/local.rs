@@ -144,6 +144,7 @@ impl Local {
                 http: address(member.http),
                 openwire: Some(address(member.openwire)),
                 grpc: Some(address(member.grpc)),
+                amqp: Some(address(member.amqp)),
                 login: None,
             });
         }

@@ -70,6 +70,7 @@ pub struct Node {
     pub http: String,
     pub openwire: Option<String>,
     pub grpc: Option<String>,
+    pub amqp: Option<String>,
     pub login: Option<Login>,
 }
 
@@ -83,6 +84,7 @@ impl Node {
     pub fn address(&self, protocol: Protocol) -> Option<&str> {
         match protocol {
             Protocol::Native => self.grpc.as_deref(),
+            Protocol::Amqp => self.amqp.as_deref(),
             Protocol::OpenWire => self.openwire.as_deref(),
         }
     }

@@ -14,7 +14,7 @@ use serde::Deserialize;
 
 use super::{Local, Login, Node, Site, Verb};
 use crate::error::{Doing, Error, Result};
-use crate::load::{Load, Plan};
+use crate::load::{Load, Plan, Protocol};
 use crate::progress::say;
 
 const COMMAND_PATIENCE: Duration = Duration::from_secs(120);
@@ -39,6 +39,7 @@ struct Entry {
     http: String,
     openwire: Option<String>,
     grpc: Option<String>,
+    amqp: Option<String>,
     #[serde(default)]
     commands: Commands,
 }
@@ -74,20 +75,21 @@ impl Target {
         };
         let mut target =
             Self { dir, nodes: Vec::new(), commands: Vec::new(), dead_letter_queues, owed: BTreeSet::new() };
-        for Entry { name, http, openwire, grpc, commands } in file.node {
+        for Entry { name, http, openwire, grpc, amqp, commands } in file.node {
             if target.nodes.iter().any(|node| node.name == name) {
                 return Err(format!("two nodes are named {name:?}"));
             }
             let http = address(&http, "http")?;
             let openwire = openwire.map(|url| address(&url, "tcp")).transpose()?;
             let grpc = grpc.map(|url| address(&url, "grpc")).transpose()?;
-            target.nodes.push(Node { name, http, openwire, grpc, login: login.clone() });
+            let amqp = amqp.map(|url| address(&url, "amqp")).transpose()?;
+            target.nodes.push(Node { name, http, openwire, grpc, amqp, login: login.clone() });
             target.commands.push(file.commands.clone().into_iter().chain(commands).collect());
         }
         if target.nodes.len() < 2 {
             return Err("a drill needs a master and a standby; give each node a [[node]] table".to_owned());
         }
-        if target.plan().protocols().is_empty() {
+        if target.plan().protocols().iter().all(|protocol| *protocol == Protocol::Amqp) {
             return Err("give every node an `openwire` URL, or every node a `grpc` URL".to_owned());
         }
         Ok(target)

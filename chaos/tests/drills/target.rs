@@ -54,10 +54,10 @@ impl Broker {
 
     fn drill_with(&self, password: &str, commands: &str, words: &str) -> Chaos {
         let mut text = format!("user = 'drill'\n[commands]\n{}\n", commands.replace("START", START));
-        for node in self.cluster.nodes() {
+        for node @ Node { amqp, .. } in self.cluster.nodes() {
             let (name, http, openwire, grpc) = (&node.name, node.http_url(), node.url(), node.grpc_url());
             text += &format!(
-                "[[node]]\nname = '{name}'\nhttp = '{http}'\nopenwire = '{openwire}'\ngrpc = '{grpc}'\n"
+                "[[node]]\nname = '{name}'\nhttp = '{http}'\nopenwire = '{openwire}'\ngrpc = '{grpc}'\namqp = '{amqp}'\n"
             );
         }
         let file = self.cluster.dir().join("target.toml");
