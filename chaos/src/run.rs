@@ -75,6 +75,7 @@ fn strike(site: &mut dyn Site, load: &Load, drill: &Drill, settings: Settings) -
         // Each injection has a generator of its own, so that what one draws does not change the next.
         stage.rng = rng.fork();
         stage.turn = settings.seed as u32 as usize + tries(fault.name).count();
+        stage.await_readers()?;
         stage.linger(200..700)?;
         load.set_backlog(true);
         stage.linger(200..500)?;

@@ -117,6 +117,10 @@ impl Stage<'_> {
         self.wait_for("every producer to be served", |stage| stage.load.flows_since(now).then_some(()))
     }
 
+    pub fn await_readers(&mut self) -> Result<()> {
+        self.wait_for("every consumer to be served", |stage| stage.load.is_attached().then_some(()))
+    }
+
     /// Waits until the broker could take the next fault.
     pub fn await_health(&mut self) -> Result<()> {
         for index in self.everyone() {

@@ -244,6 +244,11 @@ impl Load {
         self.common.backlog.send_replace(backlog);
     }
 
+    /// Whether every reader has its subscription.
+    pub fn is_attached(&self) -> bool {
+        self.common.detached.load(Ordering::Relaxed) == 0
+    }
+
     /// Whether every steady lane, and a witness, has had a send confirmed that was first made after `since`.
     pub fn flows_since(&self, since: Micros) -> bool {
         let tally = self.recorder().tally();
@@ -265,7 +270,7 @@ impl Load {
         wait_until("the readers to come to the end", || {
             let last_delivery = recorder.tally().last_delivery;
             let quiet = recorder.now() - last_delivery.max(began);
-            if quiet < QUIET || self.common.detached.load(Ordering::Relaxed) > 0 {
+            if quiet < QUIET || !self.is_attached() {
                 return Ok(false);
             }
             let is_complete = recorder.history().lanes.iter().all(|lane| check::owed(lane) == 0);

@@ -5,9 +5,9 @@
 mod local;
 mod target;
 
-use std::fs;
 use std::process::Command;
 use std::time::Duration;
+use std::{env, fs};
 
 use ferrymq_tests::Process;
 use serde_json::Value;
@@ -24,7 +24,8 @@ struct Chaos {
 
 impl Chaos {
     fn start(words: &str, finish: impl FnOnce(&mut Command) -> &mut Command) -> Self {
-        let (dir, mut command) = (TempDir::new().unwrap(), Command::new(env!("CARGO_BIN_EXE_ferrymq-chaos")));
+        let program = env::current_exe().unwrap().ancestors().nth(2).unwrap().join("ferrymq-chaos");
+        let (dir, mut command) = (TempDir::new().unwrap(), Command::new(program));
         fs::create_dir(dir.path().join("tmp")).unwrap();
         command.args(words.split(' ')).current_dir(&dir).env("TMPDIR", dir.path().join("tmp"));
         Self { process: Process::spawn(finish(&mut command)), dir }

@@ -34,7 +34,10 @@ fn addresses(config: &Config) -> Vec<String> {
 #[test]
 fn with_no_file_a_node_is_standalone_on_loopback() {
     let config = Config::default();
-    assert_eq!(addresses(&config), ["127.0.0.1:61616", "127.0.0.1:5672", "127.0.0.1:61620", "127.0.0.1:8161"]);
+    assert_eq!(
+        addresses(&config),
+        ["127.0.0.1:61616", "127.0.0.1:5672", "127.0.0.1:61620", "127.0.0.1:8161"]
+    );
     assert_eq!(config.store.dir, Path::new("data"));
     assert!(config.ha.raft.is_none());
     assert_eq!(config.openwire.keep_alive, Duration::from_secs(30));
