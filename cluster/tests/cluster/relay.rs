@@ -143,7 +143,8 @@ fn a_client_is_closed_in_silence_when_no_master_comes() {
 
 #[test]
 fn a_node_that_is_cut_off_holds_no_client_but_one_whose_peers_are_down_does() {
-    let cluster = Cluster::raft(3, Timeouts { hold: PATIENCE * 10, ..Timeouts::default() });
+    let election = Duration::from_secs(2);
+    let cluster = Cluster::raft(3, Timeouts { election, hold: PATIENCE * 10, ..Timeouts::default() });
     let [alone, others @ ..] = cluster.roles();
     others.into_iter().for_each(Node::freeze);
     alone.await_log("this node is cut off");
@@ -154,8 +155,8 @@ fn a_node_that_is_cut_off_holds_no_client_but_one_whose_peers_are_down_does() {
     others.into_iter().for_each(Node::kill);
     wait_until("the master to be lost", || alone.status().master.is_none());
     let mut held = Connection::to(alone);
-    // The broker would have given the client up by now.
-    std::thread::sleep(Timeouts::default().election * 2);
+    // Long enough for a node to find that it is cut off.
+    std::thread::sleep(election * 3 / 2);
     others[0].start();
     held.assert_served();
 }
