@@ -25,10 +25,11 @@ enum Protocol {
     OpenWire,
     Amqp,
     Grpc,
+    Stomp,
 }
 
 impl Protocol {
-    const ALL: [Self; 3] = [Self::OpenWire, Self::Amqp, Self::Grpc];
+    const ALL: [Self; 4] = [Self::OpenWire, Self::Amqp, Self::Grpc, Self::Stomp];
 
     /// What a relay calls it.
     fn name(self) -> &'static str {
@@ -36,6 +37,7 @@ impl Protocol {
             Self::OpenWire => "openwire",
             Self::Amqp => "amqp",
             Self::Grpc => "grpc",
+            Self::Stomp => "stomp",
         }
     }
 
@@ -45,6 +47,7 @@ impl Protocol {
             Self::OpenWire => ("listen.openwire", listen.openwire.as_ref()),
             Self::Amqp => ("listen.amqp", listen.amqp.as_ref()),
             Self::Grpc => ("listen.grpc", listen.grpc.as_ref()),
+            Self::Stomp => ("listen.stomp", listen.stomp.as_ref()),
         }
     }
 }
@@ -63,6 +66,7 @@ pub struct Clients {
     openwire: ferrymq_openwire::Settings,
     amqp: ferrymq_amqp091::Settings,
     grpc: ferrymq_grpc::Gateway,
+    stomp: ferrymq_stomp::Settings,
     stop: CancellationToken,
     accepting: AtomicBool,
 }
@@ -73,6 +77,7 @@ impl Clients {
     pub async fn new(
         broker: Broker,
         openwire: ferrymq_openwire::Settings,
+        stomp: ferrymq_stomp::Settings,
         services: Routes,
         limit: u32,
         stop: CancellationToken,
@@ -89,7 +94,7 @@ impl Clients {
         };
         let settings = ferrymq_grpc::Settings { broker_name, message_bytes_max, login_timeout };
         let grpc = ferrymq_grpc::Gateway::new(broker.clone(), settings, services).await;
-        Self { admission, broker, openwire, amqp, grpc, stop, accepting: false.into() }
+        Self { admission, broker, openwire, amqp, grpc, stomp, stop, accepting: false.into() }
     }
 
     pub fn addresses(listen: &Listen) -> impl Iterator<Item = &Address> {
@@ -222,6 +227,11 @@ impl Clients {
             Protocol::Grpc => {
                 if let Err(error) = self.grpc.serve(stream, peer).await {
                     warn!(%peer, "closed a gRPC connection: {error}");
+                }
+            }
+            Protocol::Stomp => {
+                if let Err(error) = ferrymq_stomp::serve(stream, peer, &self.broker, &self.stomp).await {
+                    warn!(%peer, "closed a STOMP connection: {error}");
                 }
             }
         }

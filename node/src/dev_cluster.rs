@@ -20,8 +20,9 @@ use tokio_util::sync::CancellationToken;
 use crate::config::{self, Address, Config, Listen};
 
 pub const NAMES: [&str; 7] = ["a", "b", "c", "d", "e", "f", "g"];
-/// The first node's ports for OpenWire, AMQP, gRPC, HTTP and peers, and the steps by which further nodes count on.
-const USUAL_PORTS: [(u16, u16); 5] = [(61616, 1), (5672, 1), (61620, 10), (8161, 1), (61621, 1)];
+/// The first node's ports for OpenWire, AMQP, gRPC, STOMP, HTTP and peers, and the steps to each further node's.
+const USUAL_PORTS: [(u16, u16); 6] =
+    [(61616, 1), (5672, 1), (61620, 10), (61613, 100), (8161, 1), (61621, 1)];
 const POLL: Duration = Duration::from_millis(100);
 const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -55,6 +56,7 @@ struct Node {
     openwire: Address,
     amqp: Address,
     grpc: Address,
+    stomp: Address,
     http: Address,
     /// `None` once it has ended.
     process: Option<Child>,
@@ -124,20 +126,27 @@ fn summary(nodes: &[Node]) -> String {
     let mut text = format!("\nReady. Point ActiveMQ clients at\n\n  failover:({})\n\n", urls.join(","));
     let urls: Vec<_> = nodes.iter().map(|node| format!("amqp://{}", node.amqp)).collect();
     text += &format!("RabbitMQ clients at any of\n\n  {}\n\n", urls.join("  "));
+    let addresses: Vec<_> = nodes.iter().map(|node| node.stomp.to_string()).collect();
+    text += &format!("STOMP clients, bare or over WebSocket, at any of\n\n  {}\n\n", addresses.join("  "));
     let urls: Vec<_> = nodes.iter().map(|node| format!("grpc://{}", node.grpc)).collect();
     text += &format!("and native clients at\n\n  failover:({})\n\n", urls.join(","));
     for Node { name, log, http, process, .. } in nodes {
         let pid = process.as_ref().and_then(Child::id).unwrap_or_default();
         text += &format!("  node {name}  pid {pid}  http://{http}/api/v1/status  log {}\n", log.display());
     }
-    text + "\nTo see a failover, kill -9 the master's pid. Ctrl-C stops the broker and keeps its messages.\n"
+    text + "\nAny user name and password are accepted.\nTo see a failover, kill -9 the master's pid. Ctrl-C stops the broker and keeps its messages.\n"
 }
 
 impl Node {
     fn read(dir: &Path, name: &'static str) -> Result<Self, Error> {
         let config = config_file(dir, name);
-        let Listen { openwire: Some(openwire), amqp: Some(amqp), grpc: Some(grpc), http: Some(http) } =
-            Config::load(&config)?.listen
+        let Listen {
+            openwire: Some(openwire),
+            amqp: Some(amqp),
+            grpc: Some(grpc),
+            stomp: Some(stomp),
+            http: Some(http),
+        } = Config::load(&config)?.listen
         else {
             return Err(Error::Foreign(config));
         };
@@ -148,6 +157,7 @@ impl Node {
             openwire,
             amqp,
             grpc,
+            stomp,
             http,
             process: None,
         })
@@ -228,10 +238,10 @@ fn write_configs(dir: &Path, size: usize) -> Result<(), Error> {
 
     fs::create_dir_all(dir).map_err(|error| Error::Directory(dir.into(), error))?;
     // The first node's file comes last, as it marks the directory as complete.
-    for (name, [openwire, amqp, grpc, http, _]) in nodes.iter().rev() {
+    for (name, [openwire, amqp, grpc, stomp, http, _]) in nodes.iter().rev() {
         let text = format!(
             "name = \"dev\"\ndata_dir = \"{name}\"\n\n\
-             [listen]\nopenwire = {openwire}\namqp = {amqp}\ngrpc = {grpc}\nhttp = {http}\n\n\
+             [listen]\nopenwire = {openwire}\namqp = {amqp}\ngrpc = {grpc}\nstomp = {stomp}\nhttp = {http}\n\n\
              [ha]\nmode = \"raft\"\nnode = \"{name}\"\npeers = {{ {peers} }}\n"
         );
         let file = config_file(dir, name);

@@ -61,7 +61,14 @@ pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
     let network = ferrymq_network::Network::new(broker.clone(), config.network.clone());
     tokio::spawn(network.clone().run());
     let services = tonic::service::Routes::new(network.service());
-    let clients = Clients::new(broker.clone(), config.openwire.clone(), services, connections, stop.clone());
+    let clients = Clients::new(
+        broker.clone(),
+        config.openwire.clone(),
+        config.stomp(),
+        services,
+        connections,
+        stop.clone(),
+    );
     let clients = Arc::new(clients.await);
     let view = Arc::new(http::View {
         config: config.clone(),
@@ -126,6 +133,7 @@ fn announce(config: &Config) {
         ("OpenWire", &listen.openwire),
         ("AMQP", &listen.amqp),
         ("gRPC", &listen.grpc),
+        ("STOMP", &listen.stomp),
         ("HTTP", &listen.http),
     ];
     let listeners = listeners.into_iter().filter_map(|(purpose, address)| Some((purpose, address.as_ref()?)));

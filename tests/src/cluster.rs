@@ -14,6 +14,7 @@ pub struct Builder {
     nodes: usize,
     raft: bool,
     data_dir: Option<String>,
+    top_level: String,
     ha: String,
     config: String,
 }
@@ -38,6 +39,11 @@ impl Builder {
         Self { data_dir: Some(dir.to_owned()), ..self }
     }
 
+    /// Further keys for the top of every node's file.
+    pub fn top_level(self, keys: &str) -> Self {
+        Self { top_level: keys.to_owned(), ..self }
+    }
+
     /// Further keys for every node's `[ha]`.
     pub fn ha(self, keys: &str) -> Self {
         Self { ha: keys.to_owned(), ..self }
@@ -51,9 +57,9 @@ impl Builder {
     /// Writes the files and starts nothing. The nodes are called a, b, c and so on.
     pub fn prepare(self) -> Cluster {
         let dir = tempfile::Builder::new().prefix("ferrymq-").tempdir().expect("a temporary directory");
-        let Self { name: broker, nodes, raft, data_dir, ha, config } = self;
-        let ports: Vec<_> = (0..nodes).map(|_| [(); 5].map(|()| Port::reserve())).collect();
-        let node = |(name, ports): (char, &[Port; 5])| {
+        let Self { name: broker, nodes, raft, data_dir, top_level, ha, config } = self;
+        let ports: Vec<_> = (0..nodes).map(|_| [(); 6].map(|()| Port::reserve())).collect();
+        let node = |(name, ports): (char, &[Port; 6])| {
             let name = name.to_string();
             Node::new(
                 dir.path(),
@@ -64,11 +70,12 @@ impl Builder {
         };
         let nodes: Vec<_> = ('a'..).zip(&ports).map(node).collect();
         let mode = if raft { format!("mode = \"raft\"\n{}", peers_line(&nodes)) } else { String::new() };
-        for Node { name, openwire, amqp, grpc, http, config: file, .. } in &nodes {
+        for Node { name, openwire, amqp, grpc, stomp, http, config: file, .. } in &nodes {
             let data_dir = data_dir.as_ref().unwrap_or(name);
             let text = format!(
-                "name = \"{broker}\"\ndata_dir = \"{data_dir}\"\n\
-                 [listen]\nopenwire = \"{openwire}\"\namqp = \"{amqp}\"\ngrpc = \"{grpc}\"\nhttp = \"{http}\"\n\
+                "name = \"{broker}\"\ndata_dir = \"{data_dir}\"\n{top_level}\n\
+                 [listen]\nopenwire = \"{openwire}\"\namqp = \"{amqp}\"\ngrpc = \"{grpc}\"\n\
+                 stomp = \"{stomp}\"\nhttp = \"{http}\"\n\
                  [ha]\nnode = \"{name}\"\n{mode}\n{ha}\n{config}\n"
             );
             fs::write(file, text).expect("the configuration can be written");
@@ -88,7 +95,7 @@ impl Builder {
 /// The fields are dropped in order: the processes end before their ports and files go.
 pub struct Cluster {
     nodes: Vec<Node>,
-    _ports: Vec<[Port; 5]>,
+    _ports: Vec<[Port; 6]>,
     dir: TempDir,
 }
 
@@ -100,6 +107,7 @@ impl Cluster {
             nodes: 1,
             raft: false,
             data_dir: None,
+            top_level: String::new(),
             ha: String::new(),
             config: String::new(),
         }

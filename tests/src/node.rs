@@ -55,6 +55,7 @@ pub struct Node {
     pub openwire: SocketAddr,
     pub amqp: SocketAddr,
     pub grpc: SocketAddr,
+    pub stomp: SocketAddr,
     pub http: SocketAddr,
     pub peer: SocketAddr,
     pub config: PathBuf,
@@ -81,7 +82,7 @@ impl Node {
         dir: &Path,
         name: &str,
         data_dir: &str,
-        [openwire, amqp, grpc, http, peer]: [SocketAddr; 5],
+        [openwire, amqp, grpc, stomp, http, peer]: [SocketAddr; 6],
     ) -> Self {
         let (config, data_dir) = (dir.join(format!("{name}.toml")), dir.join(data_dir));
         Self {
@@ -89,6 +90,7 @@ impl Node {
             openwire,
             amqp,
             grpc,
+            stomp,
             http,
             peer,
             config,

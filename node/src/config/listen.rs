@@ -3,9 +3,11 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 
+use ferrymq_stomp::Origins;
+
 use super::reader::{Result, Table, Value};
 
-const UNSUPPORTED: [&str; 2] = ["stomp", "mqtt"];
+const UNSUPPORTED: [&str; 1] = ["mqtt"];
 
 /// A host, which is resolved only when it is used, and a port.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,6 +62,22 @@ pub(super) fn parse_host(text: &str) -> Option<String> {
     if is_name { Some(text.to_ascii_lowercase()) } else { Some(text.parse::<IpAddr>().ok()?.to_string()) }
 }
 
+/// The web pages that may open a WebSocket.
+pub(super) fn origins(value: &Value) -> Result<Origins> {
+    let origin = |text: &str| {
+        let text = text.trim_end_matches('/').to_ascii_lowercase();
+        let (scheme, place) = text.split_once("://").unwrap_or_default();
+        let is_origin =
+            !scheme.is_empty() && (parse_host(place).is_some() || Address::parse(place).is_some());
+        // A browser leaves the usual port out.
+        let usual = if scheme == "https" { ":443" } else { ":80" };
+        (is_origin || text == "*").then(|| text.strip_suffix(usual).unwrap_or(&text).to_owned())
+    };
+    let what = "an origin without a path, such as \"https://app.example.com\", or \"*\"";
+    let listed = value.list()?.iter().map(|item| item.parse(what, origin)).collect::<Result<Vec<_>>>()?;
+    Ok(if listed.iter().any(|origin| origin == "*") { Origins::Any } else { Origins::Listed(listed) })
+}
+
 fn parse_port(text: &str) -> Option<u16> {
     text.parse().ok().filter(|port| *port > 0)
 }
@@ -70,6 +88,7 @@ pub struct Listen {
     pub openwire: Option<Address>,
     pub amqp: Option<Address>,
     pub grpc: Option<Address>,
+    pub stomp: Option<Address>,
     pub http: Option<Address>,
 }
 
@@ -79,8 +98,13 @@ impl Listen {
     }
 
     fn named(&self) -> impl Iterator<Item = (&'static str, &Address)> {
-        let all =
-            [("openwire", &self.openwire), ("amqp", &self.amqp), ("grpc", &self.grpc), ("http", &self.http)];
+        let all = [
+            ("openwire", &self.openwire),
+            ("amqp", &self.amqp),
+            ("grpc", &self.grpc),
+            ("stomp", &self.stomp),
+            ("http", &self.http),
+        ];
         all.into_iter().filter_map(|(key, address)| Some((key, address.as_ref()?)))
     }
 }
@@ -124,6 +148,7 @@ pub(super) fn read(mut table: Table, allow_anonymous: bool, has_users: bool) -> 
         openwire: listener("openwire", 61616)?,
         amqp: listener("amqp", 5672)?,
         grpc: listener("grpc", 61620)?,
+        stomp: listener("stomp", 61613)?,
         http: listener("http", 8161)?,
     };
     table.refuse_unknown()?;

@@ -18,6 +18,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use ferrymq_broker::Users;
+use ferrymq_stomp::Origins;
 use ferrymq_store::{ScratchLimits, StoreConfig};
 use toml::de::DeTable;
 
@@ -45,6 +46,7 @@ pub struct Config {
     pub listen: Listen,
     /// The host names under which the guarded HTTP routes answer.
     pub http_hosts: Vec<String>,
+    websocket_origins: Origins,
     pub ha: Ha,
     pub users: Arc<Users>,
     /// The most clients at a time, relayed ones included.
@@ -68,6 +70,11 @@ impl Config {
         let text =
             fs::read_to_string(file).map_err(|source| Error::Unreadable { file: file.into(), source })?;
         Self::parse(&text, file, &|name| std::env::var(name).ok())
+    }
+
+    pub fn stomp(&self) -> ferrymq_stomp::Settings {
+        let ferrymq_openwire::Settings { message_bytes_max, login_timeout, .. } = self.openwire;
+        ferrymq_stomp::Settings { message_bytes_max, login_timeout, origins: self.websocket_origins.clone() }
     }
 
     fn parse(text: &str, file: &Path, environment: Environment) -> Result<Self, Error> {
@@ -103,6 +110,7 @@ impl Config {
         let bridges = bridge::read(&mut root, base)?;
         let users = Arc::new(users::read(&mut root, base)?);
         let mut http_hosts = root.read("http_hosts", host_names)?.unwrap_or_default();
+        let origins = root.read("websocket_origins", listen::origins)?;
         root.refuse_unknown()?;
 
         let listen = listen::read(listen, allow_anonymous, !users.is_empty())?;
@@ -111,6 +119,11 @@ impl Config {
                 "has no effect: with users every client must log in, and HTTP is not off loopback; remove it";
             return Err(root.blame(&["allow_anonymous"], reason));
         }
+        if listen.stomp.is_none() {
+            root.refuse(&["websocket_origins"], "has no effect while listen.stomp is false; remove it")?;
+        }
+        let websocket_origins =
+            origins.unwrap_or(if users.is_empty() { Origins::Listed(Vec::new()) } else { Origins::Any });
         let ha = ha::read(ha, &listen)?;
         let node = ha.node.clone().unwrap_or_else(|| name.clone());
         let mode = ha.store_mode(&node);
@@ -127,6 +140,7 @@ impl Config {
             node,
             listen,
             http_hosts,
+            websocket_origins,
             ha,
             users,
             connections: 10_000,

@@ -17,7 +17,7 @@ pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 pub type Result<T> = std::result::Result<T, Problem>;
 
 /// Keys that are easily written below a table's header, where TOML makes them part of that table.
-const TOP_LEVEL_KEYS: [&str; 3] = ["name", "data_dir", "allow_anonymous"];
+const TOP_LEVEL_KEYS: [&str; 5] = ["name", "data_dir", "allow_anonymous", "http_hosts", "websocket_origins"];
 
 #[derive(Debug)]
 pub struct Problem {

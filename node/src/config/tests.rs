@@ -36,7 +36,7 @@ fn with_no_file_a_node_is_standalone_on_loopback() {
     let config = Config::default();
     assert_eq!(
         addresses(&config),
-        ["127.0.0.1:61616", "127.0.0.1:5672", "127.0.0.1:61620", "127.0.0.1:8161"]
+        ["127.0.0.1:61616", "127.0.0.1:5672", "127.0.0.1:61620", "127.0.0.1:61613", "127.0.0.1:8161"]
     );
     assert_eq!(config.store.dir, Path::new("data"));
     assert!(config.ha.raft.is_none());
@@ -93,6 +93,18 @@ fn http_answers_to_the_listed_names_and_to_those_of_its_nodes() {
 }
 
 #[test]
+fn web_pages_must_be_listed_unless_they_must_log_in() {
+    let origins = |text| valid(text).stomp().origins;
+    assert_eq!(origins(""), Origins::Listed(Vec::new()));
+    assert_eq!(origins("[[user]]\nname = 'a'\npassword = 'b'"), Origins::Any);
+    assert_eq!(origins("websocket_origins = ['*']"), Origins::Any);
+    let listed = origins("websocket_origins = ['https://App.example:443/', 'http://[::2]:8080']");
+    assert_eq!(listed, Origins::Listed(vec!["https://app.example".into(), "http://[::2]:8080".into()]));
+    assert_refused("websocket_origins = ['app.example']", "websocket_origins", "https://app.example.com");
+    assert_refused("listen.stomp = false\nwebsocket_origins = []", "websocket_origins", "no effect");
+}
+
+#[test]
 fn a_character_that_cannot_be_seen_is_shown() {
     assert_refused("name\u{a0}= 'x'", "not valid TOML", r"name\u{a0}");
 }
@@ -100,9 +112,11 @@ fn a_character_that_cannot_be_seen_is_shown() {
 #[test]
 fn listeners_take_a_port_an_address_or_false() {
     let config = valid("[listen]\naddress = '::1'\nopenwire = 1\nhttp = 'LOCALHOST:2'\namqp = false");
-    assert_eq!(addresses(&config), ["[::1]:1", "[::1]:61620", "localhost:2"]);
+    assert_eq!(addresses(&config), ["[::1]:1", "[::1]:61620", "[::1]:61613", "localhost:2"]);
     assert_eq!(
-        addresses(&valid("[listen]\nopenwire = false\namqp = false\ngrpc = false\nhttp = '[::1]:2'")),
+        addresses(&valid(
+            "[listen]\nopenwire = false\namqp = false\ngrpc = false\nstomp = false\nhttp = '[::1]:2'"
+        )),
         ["[::1]:2"]
     );
     for bad in
@@ -150,7 +164,6 @@ fn a_shared_store_takes_only_the_keys_that_have_an_effect() {
 fn what_this_version_lacks_is_refused_as_such() {
     for (text, key) in [
         ("[listen]\nmqtt = 1883", "listen.mqtt"),
-        ("[listen]\nstomp = 61613", "listen.stomp"),
         ("[listen]\nmqtt = true", "listen.mqtt"),
         ("[tls]", "tls"),
         ("[[permission]]", "permission"),
@@ -162,7 +175,7 @@ fn what_this_version_lacks_is_refused_as_such() {
 #[test]
 fn an_unknown_key_is_refused_in_every_table() {
     assert_refused("[listne]", "listne", "did you mean listen?");
-    assert_refused("[listen]\nport = 1", "listen.port", "openwire, amqp, grpc, http");
+    assert_refused("[listen]\nport = 1", "listen.port", "openwire, amqp, grpc, stomp, http");
     assert_refused("[ha]\nMode = 'raft'", "ha.Mode", "did you mean mode?");
     assert_refused(&format!("{RAFT}stanby = 'relay'"), "ha.stanby", "did you mean standby?");
     assert_refused("[limits]\ndisk-bytes = '1GiB'", "limits.disk-bytes", "did you mean disk_bytes?");

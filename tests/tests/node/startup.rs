@@ -58,7 +58,8 @@ fn a_second_process_is_kept_out_of_the_data_directory() {
     let file = cluster.dir().join("second.toml");
     fs::write(
         &file,
-        "name = 'test'\ndata_dir = 'a'\nlisten = { openwire = false, amqp = false, grpc = false, http = false }",
+        "name = 'test'\ndata_dir = 'a'\n\
+         listen = { openwire = false, amqp = false, grpc = false, stomp = false, http = false }",
     )
     .unwrap();
     let data_dir = cluster.master().data_dir.to_string_lossy();

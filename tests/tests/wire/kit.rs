@@ -1,0 +1,47 @@
+//! Runs the cases in `tests/python/wire`, and turns their verdict into the test's.
+
+use std::time::Duration;
+
+use ferrymq_tests::{Node, Process, java, python};
+
+use crate::broker;
+
+const RUN_LIMIT: Duration = Duration::from_secs(300);
+
+/// Runs the files whose names hold `protocol`.
+fn passes(protocol: &str, node: &Node) {
+    let mut command = python();
+    command.current_dir(java::tests_dir().join("python/wire"));
+    command.args(["-m", "pytest", "--quiet", "--tb=short", "--show-capture=no", "--timeout=120"]);
+    command.args(["-o", &format!("python_files=test_{protocol}*.py")]);
+    command.env("WIRE_HOST", "127.0.0.1").env("WIRE_PATIENCE", "30");
+    command.env("WIRE_STOMP_PORT", node.stomp.port().to_string());
+    command.env("WIRE_AMQP_PORT", node.amqp.port().to_string());
+    let mut kit = Process::spawn(&mut command);
+    assert!(kit.wait(RUN_LIMIT).success(), "{}", kit.stdout());
+    assert!(!node.log().contains("guest-wrong"), "a password has reached the log");
+}
+
+#[test]
+#[ignore = "needs Python; run tests/run"]
+fn stomp_standalone() {
+    passes("stomp", broker().start().master());
+}
+
+#[test]
+#[ignore = "needs Python; run tests/run"]
+fn stomp_through_a_raft_standby() {
+    passes("stomp", broker().raft(3).start().standbys()[0]);
+}
+
+#[test]
+#[ignore = "needs Python; run tests/run"]
+fn amqp091_standalone() {
+    passes("amqp091", broker().start().master());
+}
+
+#[test]
+#[ignore = "needs Python; run tests/run"]
+fn amqp091_through_a_raft_standby() {
+    passes("amqp091", broker().raft(3).start().standbys()[0]);
+}

@@ -1,0 +1,13 @@
+//! Third-party STOMP and AMQP clients, on real nodes.
+
+mod kit;
+mod stomp;
+
+use ferrymq_tests::{Builder, Cluster};
+
+/// A broker that checks logins, and takes one web page.
+fn broker() -> Builder {
+    Cluster::builder()
+        .top_level("websocket_origins = ['https://app.example']")
+        .config("[[user]]\nname = 'guest'\npassword = 'guest'")
+}
