@@ -12,6 +12,7 @@ pub mod postgres;
 mod process;
 pub mod proxy;
 mod python;
+pub mod spring;
 
 use std::path::PathBuf;
 use std::process::Command;

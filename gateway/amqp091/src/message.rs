@@ -15,7 +15,7 @@ use ferrymq_core::{Destination, DestinationKind, Timestamp};
 
 use crate::arguments::MILLIS_MAX;
 use crate::exception::{Code, Exception};
-use crate::table::{self, from_table, short, survives, text, to_json, to_wire};
+use crate::table::{self, from_table, short, survives, text, to_wire};
 
 const PERSISTENT: u8 = 2;
 const GROUP: &str = "JMSXGroupID";
@@ -231,7 +231,7 @@ pub(crate) fn to_wire_message(
 
 /// The properties and the body of a message that came by another protocol.
 fn translated(message: &Message, now: Timestamp, bytes_max: usize) -> (BasicProperties, Bytes) {
-    let json = |value| (Some("application/json"), to_json(value).to_string().into());
+    let json = |value: Value| (Some("application/json"), value.into_json().to_string().into());
     let (content_type, body) = match message.content(bytes_max) {
         Ok(Content::Empty) => (None, Bytes::new()),
         Ok(Content::Text(text)) => (Some("text/plain"), text.into()),

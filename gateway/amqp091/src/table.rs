@@ -86,21 +86,3 @@ pub(crate) fn survives(value: &AMQPValue) -> bool {
         _ => true,
     }
 }
-
-pub(crate) fn to_json(value: Value) -> serde_json::Value {
-    match value {
-        Value::Null => serde_json::Value::Null,
-        Value::Bool(value) => value.into(),
-        Value::Byte(value) => value.into(),
-        Value::Short(value) => value.into(),
-        Value::Int(value) => value.into(),
-        Value::Long(value) => value.into(),
-        Value::Float(value) => value.into(),
-        Value::Double(value) => value.into(),
-        Value::Char(unit) => String::from_utf16_lossy(&[unit]).into(),
-        Value::Text(value) => value.into(),
-        Value::Bytes(bytes) => bytes.iter().copied().collect(),
-        Value::List(values) => values.into_iter().map(to_json).collect(),
-        Value::Map(entries) => entries.0.into_iter().map(|(name, value)| (name, to_json(value))).collect(),
-    }
-}

@@ -3,7 +3,6 @@
 use std::str::FromStr;
 use std::time::SystemTime;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use ferrymq_core::message::{BodyEncoding, BodyKind, Content, Head, Message, MessageId, Properties, Value};
 use ferrymq_core::{Refusal, Timestamp};
@@ -106,7 +105,8 @@ impl Plain {
 
     /// A compressed body is inflated no further than `bytes_max`.
     pub fn of(message: Message, bytes_max: usize) -> Self {
-        let json = |value| (Bytes::from(to_json(value).to_string()), true, Some("application/json"));
+        let json =
+            |value: Value| (Bytes::from(value.into_json().to_string()), true, Some("application/json"));
         let mut fault = None;
         let (body, is_text, content_type) = match message.content(bytes_max) {
             Ok(Content::Empty) => (Bytes::new(), true, None),
@@ -159,30 +159,8 @@ impl Plain {
 }
 
 fn to_text(value: Value) -> String {
-    match to_json(value) {
+    match value.into_json() {
         serde_json::Value::String(text) => text,
         other => other.to_string(),
-    }
-}
-
-fn to_json(value: Value) -> serde_json::Value {
-    // By way of its text, 0.1 as a float stays 0.1.
-    let real = |text: String| text.parse().map_or(text.into(), serde_json::Value::Number);
-    match value {
-        Value::Null => serde_json::Value::Null,
-        Value::Bool(value) => value.into(),
-        Value::Byte(value) => value.into(),
-        Value::Short(value) => value.into(),
-        Value::Int(value) => value.into(),
-        Value::Long(value) => value.into(),
-        Value::Float(value) => real(format!("{value:?}")),
-        Value::Double(value) => {
-            serde_json::Number::from_f64(value).map_or(value.to_string().into(), Into::into)
-        }
-        Value::Char(unit) => String::from_utf16_lossy(&[unit]).into(),
-        Value::Text(text) => text.into(),
-        Value::Bytes(bytes) => BASE64_STANDARD.encode(bytes).into(),
-        Value::List(values) => values.into_iter().map(to_json).collect(),
-        Value::Map(entries) => entries.0.into_iter().map(|(name, value)| (name, to_json(value))).collect(),
     }
 }

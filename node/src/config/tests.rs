@@ -150,8 +150,8 @@ fn a_shared_store_takes_only_the_keys_that_have_an_effect() {
         (format!("{file}\nelection_timeout = '1s'"), "ha.election_timeout", "only in mode"),
         (format!("{file}\nurl = 'x'"), "ha.url", "has no effect"),
         ("[ha]\nlease = '3s'".into(), "ha.lease", "only in the modes"),
-        ("[ha]\nmode = 'shared-file'".into(), "ha", "needs a name"),
-        ("[ha]\nnode = 'a'\nmode = 'postgres'".into(), "ha", "needs url"),
+        ("ha = { mode = 'shared-file' }".into(), "ha", "needs a name"),
+        ("ha = { node = 'a', mode = 'postgres' }".into(), "ha", "needs url"),
         (postgres.replace("secret", "secret@1"), "ha.url", "percent-encoded"),
         (format!("{postgres}\n[limits]\nmin_free_bytes = '1GiB'"), "limits.min_free_bytes", "has no effect"),
     ] {

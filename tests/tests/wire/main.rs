@@ -1,6 +1,8 @@
 //! Third-party STOMP and AMQP clients, on real nodes.
 
 mod kit;
+mod mapping;
+mod spring;
 mod stomp;
 
 use ferrymq_tests::{Builder, Cluster};

@@ -5,6 +5,7 @@
 
 use std::io::{self, Read};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use flate2::bufread::ZlibDecoder;
 
@@ -79,6 +80,33 @@ impl Message {
     }
 }
 
+impl Value {
+    /// For protocols without maps or streams. Bytes become Base64 text.
+    pub fn into_json(self) -> serde_json::Value {
+        // By way of its text, 0.1 as a float stays 0.1.
+        let real = |text: String| text.parse().map_or(text.into(), serde_json::Value::Number);
+        match self {
+            Self::Null => serde_json::Value::Null,
+            Self::Bool(value) => value.into(),
+            Self::Byte(value) => value.into(),
+            Self::Short(value) => value.into(),
+            Self::Int(value) => value.into(),
+            Self::Long(value) => value.into(),
+            Self::Float(value) => real(format!("{value:?}")),
+            Self::Double(value) => {
+                serde_json::Number::from_f64(value).map_or(value.to_string().into(), Into::into)
+            }
+            Self::Char(unit) => String::from_utf16_lossy(&[unit]).into(),
+            Self::Text(text) => text.into(),
+            Self::Bytes(bytes) => BASE64_STANDARD.encode(bytes).into(),
+            Self::List(values) => values.into_iter().map(Self::into_json).collect(),
+            Self::Map(entries) => {
+                entries.0.into_iter().map(|(name, value)| (name, value.into_json())).collect()
+            }
+        }
+    }
+}
+
 fn inflate(deflated: &[u8], bytes_max: usize) -> Result<Bytes, ContentError> {
     let mut body = Vec::new();
     ZlibDecoder::new(deflated).take((bytes_max as u64).saturating_add(1)).read_to_end(&mut body)?;
@@ -117,6 +145,12 @@ mod tests {
         ] {
             assert_eq!(Message::with_content(Head::default(), content.clone()).content(0).unwrap(), content);
         }
+    }
+
+    #[test]
+    fn json_keeps_each_value_readable() {
+        let values = vec![Value::Float(0.1), Value::Double(f64::NAN), Value::Bytes("\0".into()), Value::Null];
+        assert_eq!(Value::List(values).into_json().to_string(), r#"[0.1,"NaN","AA==",null]"#);
     }
 
     #[test]
