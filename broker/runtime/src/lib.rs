@@ -89,6 +89,10 @@ impl Broker {
         &self.host
     }
 
+    pub fn has_users(&self) -> bool {
+        !self.users.is_empty()
+    }
+
     /// The epoch that this node is serving as master, if any.
     pub fn serving(&self) -> watch::Receiver<Option<Epoch>> {
         self.serving.clone()

@@ -1,11 +1,13 @@
 //! The end of a link that has been dialed. It needs no configuration: the hello brings the name and the rules.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use ferrymq_proto::bridge::Frame;
 use ferrymq_proto::bridge::bridge_server::Bridge;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
+use tokio::sync::Notify;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 use tracing::debug;
@@ -23,10 +25,11 @@ impl Bridge for Network {
         let carrier = Carrier::new(self, self.broker.connect().await)
             .map_err(|ending| Status::unavailable(ending.to_string()))?;
         let address = request.extensions().get().map(SocketAddr::to_string).unwrap_or_default();
+        let logged_in: Arc<Notify> = request.extensions().get().cloned().unwrap_or_default();
         let (network, mut reader) = (self.clone(), Reader(request.into_inner()));
         let (writer, frames) = Writer::new();
         tokio::spawn(async move {
-            let ending = serve(&network, carrier, &address, &mut reader, &writer).await;
+            let ending = serve(&network, carrier, &address, &logged_in, &mut reader, &writer).await;
             writer.close(&ending).await;
             reader.drain().await;
         });
@@ -38,6 +41,7 @@ async fn serve(
     network: &Network,
     mut carrier: Carrier,
     address: &str,
+    logged_in: &Notify,
     reader: &mut Reader,
     writer: &Writer,
 ) -> Ending {
@@ -52,6 +56,7 @@ async fn serve(
     if let Err(ending) = carrier.log_in(&hello, address).await {
         return ending;
     }
+    logged_in.notify_one();
     let peer = hello.broker.clone();
     let end = End::Accepted { bridge: hello.bridge.clone(), peer: peer.clone() };
     let handshake = async {

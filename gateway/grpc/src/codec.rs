@@ -17,6 +17,7 @@ use futures_util::future::{BoxFuture, ready};
 use futures_util::{FutureExt, StreamExt};
 use http_body_util::{BodyStream, StreamBody};
 use prost::Message;
+use tokio::sync::Notify;
 use tonic::body::Body;
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::server::{Grpc, NamedService};
@@ -54,13 +55,15 @@ impl tower::Service<hyper::Request<Body>> for SessionService {
         let Some(&peer) = request.extensions().get::<SocketAddr>().filter(|_| is_session) else {
             return ready(Ok(Status::unimplemented("the only method is Session").into_http())).boxed();
         };
+        let logged_in: Arc<Notify> = request.extensions().get().cloned().unwrap_or_default();
         let Self { broker, settings } = self.clone();
         let mut grpc = Grpc::new(Undecoded).max_decoding_message_size(settings.request_bytes_max());
         let is_open = Arc::new(AtomicBool::new(false));
         let request = request.map(|body| guarded(body, is_open.clone()));
         let session = tower::service_fn(move |call: tonic::Request<Streaming<Bytes>>| {
             let (broker, settings, is_open) = (broker.clone(), settings.clone(), is_open.clone());
-            let responses = session::run(call.into_inner(), peer, broker, settings, is_open);
+            let responses =
+                session::run(call.into_inner(), peer, broker, settings, is_open, logged_in.clone());
             ready(Ok::<_, Status>(tonic::Response::new(responses)))
         });
         async move { Ok(grpc.streaming(session, request).await) }.boxed()

@@ -11,6 +11,7 @@ mod session;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use ferrymq_broker::Broker;
@@ -42,7 +43,7 @@ pub struct Settings {
     pub broker_name: String,
     /// The core's limit on one message.
     pub message_bytes_max: usize,
-    /// For a connection to make its first call, and for a session to be opened.
+    /// For a connection to make its first call or, with users, to log in; and for a session to be opened.
     pub login_timeout: Duration,
 }
 
@@ -72,7 +73,8 @@ pub struct Gateway {
 
 impl Gateway {
     /// `others` are further services for the same port. Each finds its caller's [`SocketAddr`] in the extensions of
-    /// a request.
+    /// a request, and an `Arc<Notify>` to notify once the caller has logged in: if the broker has users, a connection
+    /// on which nobody does so in time is closed.
     pub async fn new(broker: Broker, settings: Settings, others: Routes) -> Self {
         // Only a master speaks, so whoever gets an answer is served.
         let (reporter, health) = health_reporter();
@@ -98,10 +100,15 @@ impl Gateway {
     {
         let mut serving = self.broker.serving();
         let epoch = serving.borrow().ok_or(ConnectionError::NotServing)?;
-        let called = Arc::new(Notify::new());
-        let announce = called.clone();
+        let (logged_in, is_grpc) = (Arc::new(Notify::new()), Arc::new(AtomicBool::new(false)));
+        let (announce, has_called, needs_login) =
+            (logged_in.clone(), is_grpc.clone(), self.broker.has_users());
         let service = self.routes.clone().map_request(move |mut request: hyper::Request<_>| {
-            announce.notify_one();
+            has_called.store(true, Ordering::Relaxed);
+            if !needs_login {
+                announce.notify_one();
+            }
+            request.extensions_mut().insert(announce.clone());
             request.extensions_mut().insert(peer);
             request
         });
@@ -116,19 +123,18 @@ impl Gateway {
             .keep_alive_timeout(PING_TIMEOUT)
             .serve_connection(TokioIo::new(stream), TowerToHyperService::new(service));
         let mut connection = pin!(connection);
-        let mut is_grpc = false;
-        let idle = async {
-            timeout(self.login_timeout, called.notified()).await.ok().map(|()| is_grpc = true)?;
-            std::future::pending::<Option<()>>().await
-        };
+        let is_grpc = || is_grpc.load(Ordering::Relaxed);
         let ended = tokio::select! {
             biased;
-            _ = idle => return Err(ConnectionError::NoCall(self.login_timeout)),
+            Err(_) = timeout(self.login_timeout, logged_in.notified()) => match is_grpc() {
+                true => None,
+                false => return Err(ConnectionError::NoCall(self.login_timeout)),
+            },
             result = &mut connection => Some(result),
             _ = serving.wait_for(|now| *now != Some(epoch)) => None,
         };
         match ended {
-            Some(Err(error)) if !is_grpc && !is_hangup(&error) => return Err(ConnectionError::Http(error)),
+            Some(Err(error)) if !is_grpc() && !is_hangup(&error) => return Err(ConnectionError::Http(error)),
             Some(Err(error)) => tracing::debug!(%peer, ?error, "a gRPC connection broke"),
             Some(Ok(())) => {}
             None => {

@@ -16,7 +16,7 @@ use ferrymq_core::message::{BodyEncoding, Message};
 use ferrymq_proto::client as pb;
 use ferrymq_proto::client::response::Kind;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 use tokio::task::{JoinError, JoinHandle, spawn_blocking};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
@@ -41,10 +41,11 @@ pub(crate) fn run(
     broker: Broker,
     settings: Arc<Settings>,
     is_open: Arc<AtomicBool>,
+    logged_in: Arc<Notify>,
 ) -> BoxStream<'static, Result<pb::Response, Status>> {
     let session = async move {
         let limit = settings.login_timeout;
-        timeout(limit, open(requests, peer, &broker, &settings, &is_open))
+        timeout(limit, open(requests, peer, &broker, &settings, &is_open, &logged_in))
             .await
             .map_err(|_| Status::deadline_exceeded(format!("the session sent no Open within {limit:?}")))?
     };
@@ -57,6 +58,7 @@ async fn open(
     broker: &Broker,
     settings: &Settings,
     is_open: &AtomicBool,
+    logged_in: &Notify,
 ) -> Result<Responses, Status> {
     let first = requests.message().await?.map(codec::decode).transpose()?;
     let Some(Ok(pb::Request { id, kind: Some(pb::request::Kind::Open(open)) })) = first else {
@@ -76,6 +78,7 @@ async fn open(
         let reply = Kind::Reply(pb::Reply { id, refusal: Some(refusal) });
         return Ok(stream::iter([Ok(reply), Err(Status::unauthenticated(error.to_string()))]).boxed());
     }
+    logged_in.notify_one();
     let (translator, command) = match Translator::open(open, peer) {
         Ok(opening) => opening,
         Err(refusal) => return refuse(refusal),

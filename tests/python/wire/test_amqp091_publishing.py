@@ -172,7 +172,7 @@ def test_header_table_types_survive(amqp):
 
 def test_numeric_header_types_of_other_clients_survive(amqp):
     """pika reads these field types but never writes them. Note that `s` is a 16-bit integer."""
-    fields = {"b": ("b", 7), "B": ("B", 9), "s": ("h", -300), "u": ("H", 60_000)}
+    fields: dict = {"b": ("b", 7), "B": ("B", 9), "s": ("h", -300), "u": ("H", 60_000)}
     fields |= {"i": ("I", 4_000_000_000), "f": ("f", 1024.0), "d": ("d", -(2.0**40))}
     table = b"".join(
         b"\x01" + 2 * kind.encode() + struct.pack(">" + layout, value) for kind, (layout, value) in fields.items()

@@ -1,10 +1,15 @@
 //! `[[user]]`, at the master and through a standby, for the project's own clients and for bridges.
 
 use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::time::Duration;
 
-use ferrymq_tests::{Cluster, Node, Process, ferrymq, wait_until};
+use ferrymq_tests::{Cluster, Node, PATIENCE, Process, ferrymq, wait_until};
 
 use crate::assert_mentions;
+
+const ONE_USER: &str = "[[user]]\nname = 'spoke'\npassword = 's3cret'\n[limits]\nlogin_timeout = '2s'";
 
 /// Sends one message to the queue `orders`.
 fn produce(url: &str, login: &[&str]) -> (Option<i32>, Process) {
@@ -52,7 +57,7 @@ fn each_kind_of_password_is_checked_on_every_way_in() {
 
 #[test]
 fn a_bridge_logs_in_like_any_client() {
-    let hub = Cluster::builder().name("hub").config("[[user]]\nname = 'spoke'\npassword = 's3cret'").start();
+    let hub = Cluster::builder().name("hub").config(ONE_USER).start();
     let spoke = |name: &str, login: &str| {
         let uri = hub.master().grpc_url();
         let bridge = format!("name = 'up'\nuri = '{uri}'\nstatic_include = ['queue://orders']\n{login}");
@@ -66,7 +71,35 @@ fn a_bridge_logs_in_like_any_client() {
         assert_eq!(stranger.queue("orders")["ready"], 1);
         assert_logs_no_secret(&stranger);
     }
-    let _known = spoke("known", "user = 'spoke'\npassword = 's3cret'");
+    let known = spoke("known", "user = 'spoke'\npassword = 's3cret'");
     wait_until("the message to cross", || hub.queue("orders")["ready"] == 1);
     assert_logs_no_secret(&hub);
+
+    // A connection that is refused ends at the login timeout, though its client stays. Those that logged in go on.
+    let url = hub.master().grpc_url();
+    let login = ["--user", "spoke", "--password", "s3cret", "--brokerUrl", &url];
+    let arguments = ["consumer", "--destination", "orders", "--messageCount", "2"];
+    let mut consumer = Process::spawn(ferrymq().args(arguments).args(login));
+    wait_until("the consumer", || hub.queue("orders")["consumers"] == 1);
+    let mut answer = Vec::new();
+    open_without_login(hub.master()).read_to_end(&mut answer).expect("the broker hangs up");
+    assert_mentions(&String::from_utf8_lossy(&answer), &["the user name or the password is wrong"]);
+    let log = known.master().log();
+    assert_eq!(produce(&known.master().url(), &[]).0, Some(0));
+    assert_eq!(consumer.wait(PATIENCE).code(), Some(0));
+    assert_eq!(log.matches("bridge is up").count(), 1, "{log}");
+}
+
+/// Calls `Session` with an empty `Open`, in HTTP/2 written by hand: a library would hang up by itself.
+fn open_without_login(node: &Node) -> TcpStream {
+    let frame = |kind, flags, stream, payload: &[u8]| {
+        [&[0, 0, payload.len() as u8, kind, flags, 0, 0, 0, stream], payload].concat()
+    };
+    let headers = b"\x83\x86\x04\x1e/ferrymq.client.Broker/Session\x0f\x10\x10application/grpc";
+    let frames = [frame(4, 0, 0, &[]), frame(1, 4, 1, headers), frame(0, 0, 1, &[0, 0, 0, 0, 2, 0x12, 0])];
+    let mut socket = TcpStream::connect(node.grpc).unwrap();
+    // Shorter than the time after which unanswered pings would end it.
+    socket.set_read_timeout(Some(Duration::from_secs(15))).unwrap();
+    socket.write_all(&[b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", &frames.concat()[..]].concat()).unwrap();
+    socket
 }

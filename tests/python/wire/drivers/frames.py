@@ -1,6 +1,7 @@
 """STOMP written by hand, bare or over WebSocket, for what a client library would not send."""
 
 import socket
+from collections.abc import Callable
 from typing import NamedTuple
 
 import websocket
@@ -27,6 +28,10 @@ def connect_frame(version="1.2", **headers):
 
 class Peer:
     unread = b""
+    write: Callable[[bytes], object]
+
+    def read(self):
+        raise NotImplementedError
 
     def login(self, version="1.2", **headers):
         self.write(connect_frame(version, **headers))
