@@ -63,7 +63,7 @@ public class Peer {
         } else if (message instanceof MapMessage map) {
             body = "map " + map.getObject("n");
         } else {
-            byte[] bytes = new byte[16];
+            byte[] bytes = new byte[(int) ((BytesMessage) message).getBodyLength()];
             body = "bytes " + HexFormat.of().formatHex(bytes, 0, ((BytesMessage) message).readBytes(bytes));
         }
         Object count = message.getObjectProperty("count");

@@ -58,11 +58,12 @@ impl Message {
         let Head { body_kind, body_encoding, .. } = self.head;
         let body = match (body_encoding, body_kind) {
             _ if self.body.is_empty() => Bytes::new(),
-            // Only a bytes message states its length first.
+            // Only a bytes message states its length first. The client deflates its whole buffer, spare room too.
             (BodyEncoding::JavaDeflated, BodyKind::Bytes) => {
-                inflate(self.body.get(4..).ok_or(JavaError::Truncated)?, bytes_max)?
+                let (length, deflated) = self.body.split_first_chunk().ok_or(JavaError::Truncated)?;
+                inflate(ZlibDecoder::new(deflated).take(u32::from_be_bytes(*length).into()), bytes_max)?
             }
-            (BodyEncoding::JavaDeflated, _) => inflate(&self.body, bytes_max)?,
+            (BodyEncoding::JavaDeflated, _) => inflate(ZlibDecoder::new(&self.body[..]), bytes_max)?,
             _ => self.body.clone(),
         };
         Ok(match body_kind {
@@ -107,9 +108,9 @@ impl Value {
     }
 }
 
-fn inflate(deflated: &[u8], bytes_max: usize) -> Result<Bytes, ContentError> {
+fn inflate(decoder: impl Read, bytes_max: usize) -> Result<Bytes, ContentError> {
     let mut body = Vec::new();
-    ZlibDecoder::new(deflated).take((bytes_max as u64).saturating_add(1)).read_to_end(&mut body)?;
+    decoder.take((bytes_max as u64).saturating_add(1)).read_to_end(&mut body)?;
     if body.len() > bytes_max { Err(ContentError::TooLarge(bytes_max)) } else { Ok(body.into()) }
 }
 
@@ -161,8 +162,8 @@ mod tests {
     }
 
     #[test]
-    fn a_body_inflates_up_to_the_limit_and_no_further() {
-        let body = [&[0; 4], &deflate(&[7; 1000])[..]].concat();
+    fn a_body_inflates_up_to_its_stated_length_or_the_limit_and_no_further() {
+        let body = [&1000_u32.to_be_bytes(), &deflate(&[7; 1024])[..]].concat();
         let message = stored(BodyKind::Bytes, BodyEncoding::JavaDeflated, &body);
         assert_eq!(message.content(1000).unwrap(), Content::Bytes(vec![7; 1000].into()));
         assert!(matches!(message.content(999), Err(ContentError::TooLarge(999))));
