@@ -54,6 +54,8 @@ pub struct Destination {
 pub enum NameError {
     #[error("a destination needs a name that is not empty")]
     Empty,
+    #[error("{0:?} is no kind of destination; write queue://, topic://, temp-queue:// or temp-topic://")]
+    UnknownKind(String),
     #[error("a destination name is {0} bytes long; the limit is {NAME_BYTES_MAX}")]
     TooLong(usize),
     #[error("a composite destination has more than {PARTS_MAX} parts")]
@@ -79,6 +81,17 @@ impl Destination {
             .into_iter()
             .find_map(|kind| Some(Self::new(kind, text.strip_prefix(kind.prefix())?)))
             .unwrap_or_else(|| Self::new(default, text))
+    }
+
+    /// What a person has typed: a queue unless it says otherwise, and never a misspelt kind taken for a name.
+    pub fn typed(text: &str) -> Result<Self, NameError> {
+        let destination = Self::parse(text, DestinationKind::Queue);
+        match text.split_once("://") {
+            Some((kind, _)) if *destination.name == *text && !kind.contains(',') => {
+                Err(NameError::UnknownKind(kind.to_owned()))
+            }
+            _ => destination.parts().map(|_| destination),
+        }
     }
 
     /// The distinct single destinations that this one names, each checked.

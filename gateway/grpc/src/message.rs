@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use ferrymq_core::message::java::VALUES_MAX;
 use ferrymq_core::message::{Content, Head, Message, MessageId, Properties, VALUE_DEPTH_MAX, Value};
-use ferrymq_core::{Destination, DestinationKind, Refusal, Timestamp};
+use ferrymq_core::{Destination, Refusal, Timestamp};
 use ferrymq_proto::client as pb;
 use ferrymq_proto::client::message::Body;
 use ferrymq_proto::client::value::Kind;
@@ -17,16 +17,7 @@ const USUAL_PRIORITY: u32 = 4;
 const HEADER_BYTES_MAX: usize = i16::MAX as usize;
 
 pub(crate) fn destination(text: &str) -> Result<Destination, Refusal> {
-    let destination = Destination::parse(header("a destination", text)?, DestinationKind::Queue);
-    if let Some((prefix, _)) = text.split_once("://").filter(|_| *destination.name == *text)
-        && !prefix.contains(',')
-    {
-        return Err(Refusal::InvalidDestination(format!(
-            "{prefix:?} is no kind of destination; write queue://, topic://, temp-queue:// or temp-topic://"
-        )));
-    }
-    destination.parts()?;
-    Ok(destination)
+    Ok(Destination::typed(header("a destination", text)?)?)
 }
 
 pub(crate) fn header<T: AsRef<str>>(name: &str, text: T) -> Result<T, Refusal> {

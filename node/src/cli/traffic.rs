@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use ferrymq_client::url::{BrokerUrl, Scheme};
 use ferrymq_client::{Error, Message, Options, Subscription};
+use ferrymq_core::Destination;
 use tokio::time::sleep;
 
 use self::native::Native;
@@ -48,6 +49,7 @@ struct Common {
     password: Option<String>,
     /// queue://NAME or topic://NAME.
     #[arg(long, default_value = "queue://TEST")]
+    #[arg(value_parser = |text: &str| Destination::typed(text).map(|_| text.to_owned()))]
     destination: String,
     /// How many messages, for each thread.
     #[arg(long, visible_alias = "messageCount", value_name = "N", default_value_t = 1000)]
@@ -78,8 +80,13 @@ impl Common {
 trait Wire: Sized {
     async fn connect(url: BrokerUrl, options: Options) -> Result<Self, Failure>;
 
-    /// Returns once every message is confirmed. Each is stored once.
-    async fn send(&mut self, messages: Vec<Message>, transacted: bool) -> Result<(), Failure>;
+    /// Returns once every message is confirmed or refused, and counts the first kind. Each is stored once.
+    async fn send(
+        &mut self,
+        messages: Vec<Message>,
+        transacted: bool,
+        confirmed: &mut usize,
+    ) -> Result<(), Failure>;
 
     /// Comes once, before [`Self::receive`].
     async fn subscribe(&mut self, subscription: Subscription) -> Result<(), Failure>;
@@ -91,6 +98,20 @@ trait Wire: Sized {
 
     /// Returns once the acknowledgements are durable.
     async fn close(self) -> Result<(), Failure>;
+}
+
+/// Waits for them all, since a refusal does not stop those behind it, and gives the first error.
+async fn count_confirms<T, E>(
+    confirms: Vec<impl Future<Output = Result<T, E>>>,
+    confirmed: &mut usize,
+) -> Result<(), E> {
+    let mut outcome = Ok(());
+    for confirm in confirms {
+        let result = confirm.await;
+        *confirmed += usize::from(result.is_ok());
+        outcome = outcome.and(result.map(drop));
+    }
+    outcome
 }
 
 struct Received {

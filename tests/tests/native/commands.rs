@@ -135,6 +135,7 @@ fn a_mistake_a_refusal_and_an_absent_broker_each_have_their_exit_status() {
         let absent = format!("{scheme}://{}", closed.address());
         cases.extend([
             (url.clone(), "consumer --durable true", 2, "--client-id"),
+            (url.clone(), "producer --destination qeue://x", 2, "no kind of destination"),
             (url.clone(), "consumer --selector 'a ='", 1, "selector"),
             (url.clone(), "producer --messageSize 100000", 1, "limit"),
             (url, "producer --messageSize 100000 --transactionBatchSize 2", 1, "limit"),
@@ -193,5 +194,17 @@ fn a_consumer_counts_a_message_once_though_a_crash_undoes_its_ack() {
         broker.start_all();
         assert!(finish(consumer, 20).last().unwrap().ends_with("test message: 19"));
         assert_eq!(counts(&broker, "TEST"), [0, 0]);
+    }
+}
+
+#[test]
+fn counts_are_true_at_a_full_queue_and_a_batch_may_be_larger_than_the_prefetch_cap() {
+    let policy = "[[policy]]\nqueue = '>'\nmax_messages = 5\nwhen_full = 'refuse'\nmax_prefetch = 3";
+    let broker = Cluster::builder().config(policy).start();
+    for url in urls(&broker) {
+        let mut producer = start(&url, "producer --messageCount 20");
+        assert_eq!(producer.wait(PATIENCE).code(), Some(1));
+        assert!(producer.stdout().starts_with("Produced 5 messages"), "{}", producer.stdout());
+        assert_eq!(run(&url, "consumer --messageCount 5 --transacted true", 5), received(0..5));
     }
 }

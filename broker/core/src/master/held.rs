@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::send::{Origin, Send};
+use super::staging::Staging;
 use super::transaction::TransactionKey;
 use super::{Answer, Master};
 use crate::command::{Command, ConnectionId, LaneId, TransactionId};
@@ -32,6 +33,11 @@ impl Admission {
         self.retry
     }
 
+    /// Whether a held send has pieces in the log.
+    pub fn is_staging(&self) -> bool {
+        self.lanes.values().filter_map(VecDeque::front).any(|send| send.staging.progress.is_some())
+    }
+
     pub fn log_has_room(&mut self) {
         self.retry |= std::mem::take(&mut self.awaits_log);
     }
@@ -55,7 +61,7 @@ impl Master {
         origin: Origin,
         envelope: Box<Envelope>,
     ) -> Result<Answer, Refusal> {
-        let mut send = Send { request, origin, envelope, staged: None, told: false };
+        let mut send = Send { request, origin, envelope, staging: Staging::default(), told: false };
         let lane_is_held = self.admission.lanes.contains_key(&(from, lane));
         let answer = if lane_is_held { Answer::Later } else { self.attempt(from, &mut send)? };
         if let Answer::Later = answer {
@@ -67,7 +73,7 @@ impl Master {
     fn attempt(&mut self, from: ConnectionId, send: &mut Send) -> Result<Answer, Refusal> {
         let result = self.store(from, send);
         if !matches!(result, Ok(Answer::Later)) {
-            self.abandon_pieces(send);
+            self.abandon_pieces(&mut send.staging);
         }
         match (&result, send.origin.transaction()) {
             // It goes back to its publisher, whose transaction goes on.
@@ -82,12 +88,6 @@ impl Master {
         result
     }
 
-    fn abandon_pieces(&mut self, send: &mut Send) {
-        if let Some((body, _)) = send.staged.take() {
-            self.unstage(body);
-        }
-    }
-
     pub(super) fn retry_held(&mut self) {
         if !std::mem::take(&mut self.admission.retry) {
             return;
@@ -98,10 +98,10 @@ impl Master {
         for key @ (from, _) in keys {
             let mut lane = self.admission.lanes.remove(&key).unwrap_or_default();
             while let Some(send) = lane.front_mut() {
-                let (request, pieces) = (send.request, send.staged);
+                let (request, pieces) = (send.request, send.staging.progress);
                 let answer = self.attempt(from, send);
                 let held = matches!(answer, Ok(Answer::Later));
-                if !held || send.staged != pieces {
+                if !held || send.staging.progress != pieces {
                     self.admission.last_served = Some(key);
                 }
                 self.answer(from, request, answer);
@@ -143,7 +143,7 @@ impl Master {
         self.admission.deferred.push((from, request, command));
     }
 
-    /// A transaction has ended, so its held sends can be refused.
+    /// A transaction or a pause has ended, so held sends may be refused or go on.
     pub(super) fn reconsider_held(&mut self) {
         self.admission.retry |= !self.admission.lanes.is_empty();
     }
@@ -153,7 +153,7 @@ impl Master {
         let keys: Vec<_> = self.admission.lanes.keys().copied().filter(|&(owner, _)| owner == from).collect();
         for key in keys {
             for mut send in self.admission.lanes.remove(&key).unwrap_or_default() {
-                self.abandon_pieces(&mut send);
+                self.abandon_pieces(&mut send.staging);
             }
         }
         self.admission.deferred.retain(|&(owner, ..)| owner != from);

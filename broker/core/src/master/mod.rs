@@ -25,6 +25,7 @@ mod routing;
 mod schedule;
 mod send;
 mod settle;
+mod staging;
 mod stock;
 mod subscriptions;
 mod temporary;

@@ -6,6 +6,7 @@
 use super::room::Room;
 use super::routing::Target;
 use super::schedule::is_scheduler_command;
+use super::staging::Staging;
 use super::transaction::TransactionKey;
 use super::{Answer, Master};
 use crate::bridge::Transfer;
@@ -22,8 +23,7 @@ pub(super) struct Send {
     pub request: Request,
     pub origin: Origin,
     pub envelope: Box<Envelope>,
-    /// Its place in the log, and how many pieces are there.
-    pub staged: Option<(Body, usize)>,
+    pub staging: Staging,
     /// Its connection has been told that it is held.
     pub told: bool,
 }
@@ -68,8 +68,8 @@ impl Master {
         let logged = (head.persistent && lasting)
             || matches!(transaction, Some(TransactionKey::Xa(_)))
             || matches!(plan, Plan::Schedule(_))
-            || send.staged.is_some();
-        if send.staged.is_none() {
+            || send.staging.progress.is_some();
+        if send.staging.progress.is_none() {
             match (self.room_for(logged, envelope, targets, &send.origin)?, send.request.id) {
                 (Room::Enough, _) => {}
                 (Room::Lacking(reason), Some(request))
@@ -83,11 +83,11 @@ impl Master {
             }
         }
         let in_pieces = logged && (size > PIECE_BYTES || transaction.is_some());
-        if in_pieces && !self.stage(envelope, &mut send.staged) {
+        if in_pieces && !self.stage(envelope, &mut send.staging) {
             return Ok(Answer::Later);
         }
 
-        let staged = send.staged.take().map(|(body, _)| body);
+        let staged = send.staging.progress.take().map(|(body, _)| body);
         if let Some(transaction) = transaction {
             let body = staged.unwrap_or_else(|| self.keep(envelope));
             self.add_to_transaction(
@@ -175,18 +175,5 @@ impl Master {
             Plan::Schedule(timetable) => self.schedule(head, body, &timetable),
             Plan::Queues(targets) => self.publish(head, Entry::new(head, body, self.now), targets, None),
         }
-    }
-
-    /// Logs as many pieces as there is room for, and says whether that was the last.
-    fn stage(&mut self, envelope: &Envelope, staged: &mut Option<(Body, usize)>) -> bool {
-        let (body, done) = staged.get_or_insert_with(|| (self.allocate_logged(envelope), 0));
-        let pieces = body.pieces().count();
-        while *done < pieces && self.journal.has_room() {
-            self.stage_piece(*body, envelope, *done);
-            self.journal.seal();
-            *done += 1;
-        }
-        self.admission.awaits_log |= *done < pieces;
-        *done == pieces
     }
 }

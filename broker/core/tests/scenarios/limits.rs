@@ -190,3 +190,21 @@ fn little_is_written_after_the_disk_has_filled_however_many_producers_there_are(
     rig.core().set_pressure(false, false);
     assert_eq!(rig.drain("q").len(), 200);
 }
+
+#[test]
+fn large_messages_that_fill_the_disk_give_their_space_back_and_start_again() {
+    let mut rig = Rig::new();
+    let producers = [(rig.connect(), "one"), (rig.connect(), "two")];
+    rig.stalled = true;
+    let sends = producers.map(|(producer, text)| rig.ask(producer, send(0, None, large(text, 5 << 20))));
+    rig.commit_one();
+    rig.core().set_pressure(true, false);
+    rig.resume();
+    rig.wait(100);
+    assert!(rig.batches.iter().sum::<usize>() < 4 << 20);
+    assert_eq!((rig.stored_bodies(), rig.reply(sends[0])), (0, None));
+    rig.core().set_pressure(false, false);
+    rig.wait(1000);
+    assert_eq!(sends.map(|send| rig.reply(send)), [Some(Ok(Reply::Done)), Some(Ok(Reply::Done))]);
+    assert_eq!(rig.drain("q").len(), 2);
+}

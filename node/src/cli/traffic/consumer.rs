@@ -14,6 +14,8 @@ use crate::cli::Failure;
 use crate::cli::output::{plain, say};
 
 const CREDIT: u32 = 1000;
+/// A batch ends early after this, since the broker may be waiting for it to be acknowledged.
+const BATCH_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum AckMode {
@@ -90,9 +92,10 @@ impl Consumer {
         let patience = self.receive_timeout.map_or(Duration::MAX, Duration::from_millis);
         let mut is_dry = false;
         while left > 0 && !is_dry {
-            for _ in 0..left.min(batch_size.into()) {
-                let Ok(received) = timeout(patience, wire.receive()).await else {
-                    is_dry = true;
+            for taken in 0..left.min(batch_size.into()) {
+                let wait = if taken == 0 { patience } else { patience.min(BATCH_PAUSE) };
+                let Ok(received) = timeout(wait, wire.receive()).await else {
+                    is_dry = taken == 0;
                     break;
                 };
                 self.print(&name, received?)?;

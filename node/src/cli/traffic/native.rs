@@ -4,7 +4,7 @@ use ferrymq_client::url::BrokerUrl;
 use ferrymq_client::{Body, Client, Consumer, Delivery, Error, Message, Options, Subscription};
 use tracing::warn;
 
-use super::{Received, Wire};
+use super::{Received, Wire, count_confirms};
 use crate::cli::Failure;
 
 /// A transaction that the broker itself rolls back would fail for ever.
@@ -32,13 +32,18 @@ impl Wire for Native {
         Ok(Self { client, consumer: None, unacknowledged: Vec::new() })
     }
 
-    async fn send(&mut self, messages: Vec<Message>, transacted: bool) -> Result<(), Failure> {
+    async fn send(
+        &mut self,
+        messages: Vec<Message>,
+        transacted: bool,
+        confirmed: &mut usize,
+    ) -> Result<(), Failure> {
         if transacted {
             let mut tries = 1;
             loop {
                 match self.send_in_transaction(&messages).await {
                     Err(Error::RolledBack(_)) if tries < TRANSACTION_TRIES => tries += 1,
-                    result => return Ok(result?),
+                    result => return Ok(result.map(|()| *confirmed = messages.len())?),
                 }
             }
         }
@@ -46,10 +51,7 @@ impl Wire for Native {
         for message in messages {
             confirms.push(self.client.publish(message).await?);
         }
-        for confirm in confirms {
-            confirm.await?;
-        }
-        Ok(())
+        Ok(count_confirms(confirms, confirmed).await?)
     }
 
     async fn subscribe(&mut self, subscription: Subscription) -> Result<(), Failure> {

@@ -16,7 +16,7 @@ use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
-use super::{Received, Wire};
+use super::{Received, Wire, count_confirms};
 use crate::cli::Failure;
 
 /// For a node to greet and accept a login. A standby holds a connection for up to 3 s while there is no master.
@@ -132,19 +132,21 @@ impl OpenWire {
         model::Message::with_content(head, content)
     }
 
-    async fn try_send(&self, messages: &[model::Message], transacted: bool) -> Result<(), ClientError> {
+    async fn try_send(
+        &self,
+        messages: &[model::Message],
+        transacted: bool,
+        confirmed: &mut usize,
+    ) -> Result<(), ClientError> {
         let transaction = if transacted { Some(self.client.begin().await?) } else { None };
         let mut confirms = Vec::with_capacity(messages.len());
         for message in messages {
             confirms.push(self.client.send_with_id(message.clone(), transaction.as_ref()).await?);
         }
-        for confirm in confirms {
-            confirm.await?;
-        }
-        match transaction {
-            Some(transaction) => self.client.commit(transaction).await,
-            None => Ok(()),
-        }
+        *confirmed = 0;
+        let Some(transaction) = transaction else { return count_confirms(confirms, confirmed).await };
+        count_confirms(confirms, &mut 0).await?;
+        self.client.commit(transaction).await.map(|()| *confirmed = messages.len())
     }
 
     async fn consumer(&mut self) -> Result<&mut Consumer, Failure> {
@@ -182,9 +184,14 @@ impl Wire for OpenWire {
         })
     }
 
-    async fn send(&mut self, messages: Vec<Message>, transacted: bool) -> Result<(), Failure> {
+    async fn send(
+        &mut self,
+        messages: Vec<Message>,
+        transacted: bool,
+        confirmed: &mut usize,
+    ) -> Result<(), Failure> {
         let messages = Vec::from_iter(messages.into_iter().map(|message| self.translate(message)));
-        while let Err(error) = self.try_send(&messages, transacted).await {
+        while let Err(error) = self.try_send(&messages, transacted, confirmed).await {
             self.recover(error).await?;
         }
         Ok(())

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use clap::{ArgAction, value_parser};
 use ferrymq_client::{Body, Message};
-use futures_util::future::try_join_all;
+use futures_util::future::join_all;
 use percent_encoding::percent_decode_str;
 
 use super::{Common, Wire};
@@ -69,9 +69,9 @@ impl Producer {
     pub(super) async fn run<W: Wire>(&self) -> Result<(), Failure> {
         let (body, confirmed, started) = (self.body()?, Cell::new(0), Instant::now());
         let threads = (0..self.common.parallel_threads).map(|_| self.produce::<W>(body.as_ref(), &confirmed));
-        let result = try_join_all(threads).await;
+        let results = join_all(threads).await;
         say(format!("Produced {} messages in {:.3} s", confirmed.get(), started.elapsed().as_secs_f64()))?;
-        result.map(drop)
+        results.into_iter().collect()
     }
 
     async fn produce<W: Wire>(&self, body: Option<&Body>, confirmed: &Cell<usize>) -> Result<(), Failure> {
@@ -87,10 +87,12 @@ impl Producer {
             batch.push(
                 self.message(body.cloned().unwrap_or_else(|| format!("test message: {number}").into())),
             );
-            let count = batch.len();
-            if count == batch_size || number + 1 == self.common.message_count {
-                wire.send(std::mem::take(&mut batch), self.transaction_batch_size > 0).await?;
+            if batch.len() == batch_size || number + 1 == self.common.message_count {
+                let mut count = 0;
+                let result =
+                    wire.send(std::mem::take(&mut batch), self.transaction_batch_size > 0, &mut count).await;
                 confirmed.set(confirmed.get() + count);
+                result?;
             }
             self.common.pause().await;
         }
