@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use ferrymq_core::bridge::*;
 use ferrymq_core::command::*;
-use ferrymq_core::message::{Envelope, Message, MessageId, Value};
+use ferrymq_core::message::{Envelope, Message, MessageId, Route, Value};
 use ferrymq_core::settings::*;
+use ferrymq_core::topology::*;
 use ferrymq_core::{Destination, DestinationKind, Sequence};
 use ferrymq_proto::network::{Interest, SubscriptionName, interest};
 use ferrymq_proto::record::{CreateQueue, DurableSubscription};
 
+use crate::exchanges::binding;
 use crate::net::rules;
 use crate::rig::*;
 
@@ -38,6 +40,8 @@ const UNUSUAL: &[&str] = &[
     "",
     "temp-queue://one,two",
 ];
+const DECLARED: [&str; 4] = ["q", "d", "e", "ActiveMQ.DLQ"];
+const EXCHANGES: [&str; 4] = ["", "x", "y", "amq.fanout"];
 const PEERS: [&str; 2] = ["b", "c"];
 
 struct History {
@@ -141,6 +145,10 @@ impl History {
             6 => message.body = vec![0; 700_000].into(),
             _ => {}
         }
+        if self.random.u8(..3) == 0 {
+            let (exchange, key) = (self.pick(&EXCHANGES).into(), self.pick(&DECLARED).into());
+            message.head.route = Some(Route { exchange, key, body_bytes: 1, ..Route::default() }.into());
+        }
         message
     }
 
@@ -234,10 +242,70 @@ impl History {
         self.post(from, command);
     }
 
+    fn queue_options(&mut self) -> QueueOptions {
+        let mut millis =
+            |max| (self.random.u8(..3) == 0).then(|| Duration::from_millis(self.random.u64(1..max)));
+        QueueOptions {
+            message_ttl: millis(100),
+            expires: millis(2000),
+            durable: self.random.bool(),
+            exclusive: self.rarely(),
+            auto_delete: self.rarely(),
+            max_length: self.random.bool().then(|| self.random.u64(..4)),
+            max_length_bytes: self.rarely().then_some(3),
+            overflow: self.pick(&[Overflow::DropHead, Overflow::RejectPublish, Overflow::RejectPublishDlx]),
+            dead_letter_exchange: (!self.rarely()).then(|| self.pick(&EXCHANGES).into()),
+            dead_letter_routing_key: self.random.bool().then(|| self.pick(&DECLARED).into()),
+            keeps_dead_letters: self.random.bool(),
+            max_priority: self.pick(&[None, Some(3), Some(255)]),
+            delivery_limit: self.random.bool().then_some(1),
+            single_active_consumer: self.rarely(),
+            ..QueueOptions::default()
+        }
+    }
+
+    fn topology_command(&mut self, from: ConnectionId) {
+        let (name, exchange) = (self.pick(&DECLARED).to_owned(), self.pick(&EXCHANGES).to_owned());
+        let mut binding = binding(&exchange, &name, self.pick(&["#", "q"]));
+        if self.rarely() {
+            binding.target = BindingTarget::Exchange(self.pick(&EXCHANGES).into());
+        }
+        let (consumer, lane) = (ConsumerId(self.rig.next_id()), LaneId(self.random.u64(..2)));
+        let topology = |command| Command::Topology(Box::new(command));
+        let command = match self.random.u8(..30) {
+            0..8 => topology(TopologyCommand::DeclareQueue { name, options: Some(self.queue_options()) }),
+            8..11 => {
+                let kind = self.pick(&[ExchangeKind::Direct, ExchangeKind::Topic, ExchangeKind::Headers]);
+                let alternate = self.rarely().then(|| self.pick(&EXCHANGES).into());
+                let options =
+                    ExchangeOptions { kind, alternate, auto_delete: self.rarely(), ..Default::default() };
+                topology(TopologyCommand::DeclareExchange { name: exchange, options: Some(options) })
+            }
+            11..17 => topology(TopologyCommand::Bind(binding)),
+            17 => topology(TopologyCommand::Unbind(binding)),
+            18 => topology(TopologyCommand::DeleteExchange { name: exchange, if_unused: false }),
+            19 => topology(TopologyCommand::PurgeQueue { name }),
+            20..22 => topology(TopologyCommand::DeleteQueue { name, if_unused: false, if_empty: false }),
+            22 => Command::LimitLane { lane, prefetch: self.random.u32(..3) },
+            23..26 => Command::Get { consumer, queue: name },
+            _ => {
+                let (prefetch, exclusive) = (self.pick(&[1, 100]), self.rarely());
+                let subscription =
+                    Subscription { destination: queue(&name), prefetch, exclusive, ..Default::default() };
+                Command::Consume { consumer, lane, subscription: subscription.into() }
+            }
+        };
+        if matches!(command, Command::Get { .. } | Command::Consume { .. }) {
+            self.consumers.insert(Consumer(from, consumer), Vec::new());
+        }
+        self.post(from, command);
+    }
+
     fn consumer_command(&mut self, key @ Consumer(from, consumer): Consumer) {
         let command = match self.random.u8(..20) {
             0..3 => Command::RemoveConsumer { consumer, seen: self.seen(key) },
             3 => Command::SetPrefetch { consumer, prefetch: self.pick(&[0, 1, u32::MAX]) },
+            6 => Command::RetireConsumer(consumer),
             4..6 => {
                 let wait = self.pick(&[None, Some(0), Some(30)]).map(Duration::from_millis);
                 Command::Pull { consumer, wait }
@@ -245,12 +313,13 @@ impl History {
             _ => {
                 let (first, last) = (self.random.bool().then(|| self.sequence(key)), self.sequence(key));
                 let span = self.pick(&[Span::One(last), Span::Range { first, last, count_max: 100 }]);
-                let outcome = match self.random.u8(..9) {
+                let outcome = match self.random.u8(..11) {
                     0 => Outcome::Seen,
                     1 => Outcome::Released,
                     2 => Outcome::Expired,
                     3 => Outcome::Rejected(Rejection::default()),
                     4..6 => Outcome::Consumed(None),
+                    6..8 => Outcome::Discarded,
                     _ => {
                         let transaction = self.transaction();
                         self.post(from, Command::Begin(transaction.clone()));
@@ -366,8 +435,9 @@ impl History {
         let connection = self.random.choice(self.connections.iter().rev().take(4).copied());
         let consumer = self.random.choice(self.consumers.keys().copied());
         let link = self.random.choice(self.links.clone());
-        match (self.random.u16(..200), connection, consumer, link) {
+        match (self.random.u16(..230), connection, consumer, link) {
             (0..80, Some(from), ..) => self.client_command(from),
+            (200.., Some(from), ..) => self.topology_command(from),
             (80..115, _, Some(consumer), _) => self.consumer_command(consumer),
             (115..150, .., Some((from, peer))) => self.peer_command(from, peer),
             (150..155, ..) | (_, None, ..) => self.open(),

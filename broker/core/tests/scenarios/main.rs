@@ -3,6 +3,8 @@
 mod anything;
 mod consuming;
 mod dead_letters;
+mod declared;
+mod exchanges;
 mod failover;
 mod limits;
 mod net;
