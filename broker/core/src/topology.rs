@@ -112,7 +112,7 @@ pub struct QueueOptions {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Overflow {
-    /// The oldest message is dead-lettered.
+    /// The message that would be delivered next is dead-lettered.
     #[default]
     DropHead,
     /// The send is refused.

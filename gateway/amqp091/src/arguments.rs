@@ -123,7 +123,7 @@ pub(crate) fn queue_options(name: &str, declare: &queue::Declare) -> Result<Queu
     ];
     let delivery_limit: Option<i64> = arguments.integer("x-delivery-limit", i64::MIN, i64::MAX)?;
     let options = QueueOptions {
-        durable: declare.durable,
+        durable: declare.durable && !declare.exclusive,
         exclusive: declare.exclusive,
         auto_delete: declare.auto_delete,
         quorum: arguments.choice("x-queue-type", &[("classic", false), ("quorum", true)])?,
@@ -145,7 +145,7 @@ pub(crate) fn queue_options(name: &str, declare: &queue::Declare) -> Result<Queu
     if options.dead_letter_routing_key.is_some() && options.dead_letter_exchange.is_none() {
         return Err(arguments.invalid("x-dead-letter-routing-key", "it needs an x-dead-letter-exchange"));
     }
-    if options.quorum && (!options.durable || options.exclusive || options.auto_delete) {
+    if options.quorum && (!options.durable || options.auto_delete) {
         return Err(
             arguments.invalid("x-queue-type", "a quorum queue is durable, and not exclusive or auto-delete")
         );

@@ -81,7 +81,7 @@ fn method(payload: &[u8]) -> Result<Payload, Exception> {
         _ => {
             let text =
                 format!("method {}.{} is unknown, malformed or has a name that is not UTF-8", id.0, id.1);
-            Err(Code::SyntaxError.because(text).during(id))
+            Err(Code::FrameError.because(text).during(id))
         }
     }
 }
@@ -91,7 +91,7 @@ fn content_header(payload: &[u8]) -> Result<Payload, Exception> {
     match parse_content_header(payload) {
         Ok(([], header)) if header.class_id == BASIC_CLASS => Ok(Payload::Header(Box::new(header))),
         _ => {
-            Err(Code::SyntaxError
+            Err(Code::FrameError
                 .because("a content header is malformed or has a property that is not UTF-8"))
         }
     }

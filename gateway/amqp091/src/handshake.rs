@@ -198,8 +198,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Handshake<'_, S> {
     /// Tells the peer why it is refused, and waits for it to take note.
     pub async fn refuse(&mut self, exception: &Exception) -> Result<(), ConnectionError> {
         self.write(exception.connection_close()).await?;
-        while self.receive().await?.is_some_and(|method| !matches!(method, AMQPMethod::CloseOk(_))) {}
-        Ok(())
+        loop {
+            match self.receive().await {
+                Ok(None | Some(AMQPMethod::CloseOk(_))) => return Ok(()),
+                Ok(Some(_)) => {}
+                // Closing with bytes unread would reset the connection, and the peer might lose the reason.
+                Err(_) => return Ok(tokio::io::copy(self.stream, &mut tokio::io::sink()).await.map(drop)?),
+            }
+        }
     }
 
     async fn protocol_header(&mut self) -> Result<bool, ConnectionError> {

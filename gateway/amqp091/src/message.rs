@@ -77,6 +77,13 @@ fn rebuilt(properties: &BasicProperties, headers: Option<FieldTable>, expiring: 
     headers.into_iter().fold(result, BasicProperties::with_headers)
 }
 
+/// The properties of a message that goes back to its publisher.
+pub(crate) fn returned(properties: &BasicProperties) -> BasicProperties {
+    let mut headers = properties.headers().as_ref().map(|headers| headers.inner().clone());
+    headers.iter_mut().for_each(|headers| drop(headers.remove("BCC")));
+    rebuilt(properties, headers.map(FieldTable::from), true)
+}
+
 fn extras(properties: &BasicProperties) -> Extras {
     let is_needed = |name: &str, value| !survives(value) || NAMED.iter().any(|&(named, ..)| named == name);
     let headers = properties.headers().as_ref().map(|headers| {

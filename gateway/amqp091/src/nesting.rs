@@ -77,12 +77,10 @@ impl<'a> Walk<'a> {
             self.take(after)?;
             self.values(true, 0, &mut 0)
         };
-        walk().map_err(|fault| {
-            Code::SyntaxError.because(match fault {
-                Fault::Malformed => "a field table is malformed".to_owned(),
-                Fault::TooDeep => format!("a field table is nested more than {VALUE_DEPTH_MAX} deep"),
-                Fault::TooMany => format!("a field table has more than {VALUES_MAX} values"),
-            })
+        walk().map_err(|fault| match fault {
+            Fault::Malformed => Code::FrameError.because("a field table is malformed"),
+            Fault::TooDeep => Code::SyntaxError.because(format!("a table is nested more than {VALUE_DEPTH_MAX} deep")),
+            Fault::TooMany => Code::SyntaxError.because(format!("a table has more than {VALUES_MAX} values")),
         })
     }
 }

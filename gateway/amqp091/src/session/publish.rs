@@ -184,7 +184,7 @@ impl Channel {
             basic::Return { reply_code: NO_ROUTE, reply_text: "NO_ROUTE".into(), exchange, routing_key };
         let start = shared.output.unwritten().len();
         shared.output.method(self.number, AMQPClass::Basic(Basic::Return(method)));
-        shared.output.content(self.number, properties, &body);
+        shared.output.content(self.number, message::returned(&properties), &body);
         if let Mode::Transactions(transaction) = &mut self.publishing.mode
             && shared.returning_bytes + body.len() < RETURNING_BYTES_MAX
         {

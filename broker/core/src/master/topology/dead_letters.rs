@@ -110,7 +110,6 @@ impl Death {
         }
         if let Some(key) = &self.key {
             (route.key, route.cc, route.bcc) = (key.clone(), Vec::new(), Vec::new());
-            head.properties.remove("CC");
         }
         (route.exchange, route.ttl, route.dead_lettered) = (self.exchange.clone(), None, true);
         (head.route, head.expires, head.original_destination) = (Some(route), None, Some(self.queue.clone()));

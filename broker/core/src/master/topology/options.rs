@@ -119,7 +119,7 @@ impl Master {
             self.watch_expiry(id, Some(self.now + RETRY));
             return false;
         }
-        let Some(entry) = queue.sweeper.peek_oldest(queue.stock.view(self.durable.queue(id))) else {
+        let Some(entry) = queue.sweeper.peek(queue.stock.view(self.durable.queue(id))) else {
             return false;
         };
         queue.counters.dropped += 1;
