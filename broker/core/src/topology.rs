@@ -88,7 +88,7 @@ pub struct QueueOptions {
     pub exclusive: bool,
     /// It goes with its last consumer.
     pub auto_delete: bool,
-    /// It was declared as a quorum queue, whose consumers are told the count of deliveries.
+    /// It keeps every message as if it were persistent, and its consumers are told the count of deliveries.
     pub quorum: bool,
     pub message_ttl: Option<Duration>,
     /// It goes after this long without a consumer, a get or a declaration.

@@ -91,8 +91,7 @@ fn content_header(payload: &[u8]) -> Result<Payload, Exception> {
     match parse_content_header(payload) {
         Ok(([], header)) if header.class_id == BASIC_CLASS => Ok(Payload::Header(Box::new(header))),
         _ => {
-            Err(Code::FrameError
-                .because("a content header is malformed or has a property that is not UTF-8"))
+            Err(Code::FrameError.because("a content header is malformed or has a property that is not UTF-8"))
         }
     }
 }

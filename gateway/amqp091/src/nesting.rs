@@ -79,7 +79,9 @@ impl<'a> Walk<'a> {
         };
         walk().map_err(|fault| match fault {
             Fault::Malformed => Code::FrameError.because("a field table is malformed"),
-            Fault::TooDeep => Code::SyntaxError.because(format!("a table is nested more than {VALUE_DEPTH_MAX} deep")),
+            Fault::TooDeep => {
+                Code::SyntaxError.because(format!("a table is nested more than {VALUE_DEPTH_MAX} deep"))
+            }
             Fault::TooMany => Code::SyntaxError.because(format!("a table has more than {VALUES_MAX} values")),
         })
     }

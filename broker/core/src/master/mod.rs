@@ -113,6 +113,7 @@ enum Waiter {
     FailuresLogged(QueueId, Position, u16),
     Marked(QueueId),
     ConsumerAdded(ConsumerKey),
+    Cancelled(ConsumerKey),
     SchedulerIdle,
     SchedulerCommanded,
     Forgotten,
@@ -334,6 +335,7 @@ impl Master {
             }
             Waiter::Marked(queue) => self.wake(queue),
             Waiter::ConsumerAdded(consumer) => self.activate(consumer),
+            Waiter::Cancelled(key) => self.effects.push(Effect::Tell(key.0, Event::Cancelled(key.1))),
             Waiter::SchedulerIdle => {
                 self.scheduler.busy = false;
                 self.admission.message_left(false);

@@ -66,6 +66,7 @@ impl Master {
         let lasting =
             transaction.is_some() || targets.iter().any(|target| self.queues[&target.queue].durable);
         let logged = (head.persistent && lasting)
+            || self.has_quorum_queue(targets)
             || matches!(transaction, Some(TransactionKey::Xa(_)))
             || matches!(plan, Plan::Schedule(_))
             || send.staging.progress.is_some();

@@ -95,6 +95,29 @@ fn options_survive_failover() {
 }
 
 #[test]
+fn a_quorum_queue_keeps_what_is_not_persistent_too() {
+    let mut rig = Rig::new();
+    rig.declare("quorum", QueueOptions { quorum: true, ..durable() });
+    rig.declare("classic", dying_into("quorum"));
+    let sent = [("classic", "rejected"), ("quorum", "sent")];
+    rig.send_all(sent.map(|(to, text)| with(routed("", to, text), |head| head.persistent = false)));
+    rig.end_first("classic", Outcome::Discarded);
+    rig.fail_over();
+    assert_eq!(texts(&rig.drain("quorum")), ["sent", "rejected"]);
+}
+
+#[test]
+fn a_consumer_hears_that_it_was_added_before_it_is_cancelled() {
+    let mut rig = Rig::new();
+    let (connection, consumer) = (rig.declare("q", durable()), ConsumerId(1));
+    rig.post(connection, send(0, None, routed("", "q", "pending")));
+    rig.post(connection, Command::Consume { consumer, lane: LANE, subscription: from(queue("q")).into() });
+    let delete = TopologyCommand::DeleteQueue { name: "q".into(), if_unused: false, if_empty: false };
+    rig.change(connection, delete).unwrap();
+    assert!(matches!(rig.events[..], [_, (_, Event::Reply { .. }), (_, Event::Cancelled(_))]));
+}
+
+#[test]
 fn a_retry_loop_counts_its_deaths_and_writes_the_body_once() {
     for persistent in [true, false] {
         let mut rig = Rig::new();

@@ -225,7 +225,8 @@ impl Master {
                 queue.counters.dead_lettered += u64::from(!targets.is_empty());
             });
         }
-        let logged = head.persistent && targets.iter().any(|target| self.queues[&target.queue].durable);
+        let lasting = targets.iter().any(|target| self.queues[&target.queue].durable);
+        let logged = (head.persistent && lasting) || self.has_quorum_queue(&targets);
         let (body, amendment) = match &read {
             Some(Reborn::Copy(copy)) if logged => (self.log_copy(copy), None),
             Some(Reborn::Copy(copy)) => (self.keep(copy), None),

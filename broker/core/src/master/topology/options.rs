@@ -7,6 +7,7 @@ use crate::entry::{Entry, QueueId, RANKS};
 use crate::master::Master;
 use crate::master::dead_letter::Cause;
 use crate::master::queue::Queue;
+use crate::master::routing::Target;
 use crate::master::stock::Amount;
 use crate::message::Head;
 use crate::topology::{Overflow, QueueOptions};
@@ -98,6 +99,13 @@ impl Queue {
 }
 
 impl Master {
+    /// Whether a message for these is logged even if it is not persistent.
+    pub(in crate::master) fn has_quorum_queue(&self, targets: &[Target]) -> bool {
+        targets
+            .iter()
+            .any(|target| self.queues[&target.queue].options().is_some_and(|options| options.quorum))
+    }
+
     /// Dispatch has done what it could.
     pub(in crate::master) fn end_offers(&mut self, id: QueueId) {
         let Some(queue) = self.queues.get_mut(&id).filter(|queue| !queue.awaits_mark) else { return };

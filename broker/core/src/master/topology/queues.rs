@@ -3,14 +3,14 @@
 use ferrymq_proto::record::record::Kind;
 
 use super::Declared;
-use crate::command::{ConnectionId, Event};
+use crate::command::ConnectionId;
 use crate::entry::QueueId;
-use crate::master::Master;
 use crate::master::consumer::ConsumerKey;
 use crate::master::queue::Queue;
 use crate::master::timers::Timer;
+use crate::master::{Master, Waiter};
 use crate::topology::{QueueOptions, QueueSummary};
-use crate::{Destination, Effect, Refusal};
+use crate::{Destination, Refusal};
 
 fn locked(name: &str) -> Refusal {
     Refusal::Locked(format!(
@@ -200,7 +200,7 @@ impl Master {
         for key in subscribed {
             if self.consumers[&key].seat.is_some() {
                 self.retire_consumer(key);
-                self.effects.push(Effect::Tell(key.0, Event::Cancelled(key.1)));
+                self.urgently(Waiter::Cancelled(key));
             }
         }
         Ok(summary)
