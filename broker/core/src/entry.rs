@@ -193,6 +193,10 @@ impl Entry {
         }
     }
 
+    pub fn as_persistent(self) -> Self {
+        Self { flags: self.flags | PERSISTENT, ..self }
+    }
+
     /// The same entry in another rank.
     pub fn ranked(self, rank: usize) -> Self {
         Self { position: Position::new(rank, self.sequence()), ..self }

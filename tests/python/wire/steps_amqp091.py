@@ -39,7 +39,11 @@ def test_find_all_as_it_was(amqp):
     assert [letters[at].properties.headers["x-last-death-reason"] for at in (0, 2)] == ["rejected", "delivery_limit"]
     rest = amqp.drain("orders", 4)
     assert bodies(rest) == [b"3", b"4", b"keyed", b"new"]
-    assert (rest[0].method.exchange, rest[0].method.routing_key, flags(rest)[-1]) == ("shop", "order.new", (b"new", False))
+    assert (rest[0].method.exchange, rest[0].method.routing_key, flags(rest)[-1]) == (
+        "shop",
+        "order.new",
+        (b"new", False),
+    )
 
 
 def test_block_until_there_is_room(amqp):

@@ -10,10 +10,14 @@ const RUN_LIMIT: Duration = Duration::from_secs(300);
 
 /// Runs the files whose names hold `protocol`.
 fn passes(protocol: &str, node: &Node) {
+    pytest(node, &["-o", &format!("python_files=test_{protocol}*.py")]);
+}
+
+pub fn pytest(node: &Node, selection: &[&str]) {
     let mut command = python();
     command.current_dir(java::tests_dir().join("python/wire"));
     command.args(["-m", "pytest", "--quiet", "--tb=short", "--show-capture=no", "--timeout=120"]);
-    command.args(["-o", &format!("python_files=test_{protocol}*.py")]);
+    command.args(selection);
     command.env("WIRE_HOST", "127.0.0.1").env("WIRE_PATIENCE", "30");
     command.env("WIRE_STOMP_PORT", node.stomp.port().to_string());
     command.env("WIRE_AMQP_PORT", node.amqp.port().to_string());

@@ -1,5 +1,6 @@
 //! Third-party STOMP and AMQP clients, on real nodes.
 
+mod amqp;
 mod kit;
 mod mapping;
 mod spring;

@@ -63,6 +63,9 @@ impl Queue {
     /// Fits an entry that has just been placed to the options.
     pub fn tailor(&self, mut entry: Entry, head: Option<&Head>, now: Timestamp) -> Entry {
         let Some(options) = self.options() else { return entry };
+        if options.quorum {
+            entry = entry.as_persistent();
+        }
         if let Some(max) = options.max_priority {
             entry = entry.ranked(rank(head.map_or(entry.priority(), |head| head.priority), max));
         }

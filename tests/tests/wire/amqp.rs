@@ -1,0 +1,35 @@
+//! AMQP 0-9-1 with pika, through what needs a broker of its own: failover, backups and full queues.
+
+use ferrymq_tests::{Node, Process, ferrymq};
+
+use crate::broker;
+use crate::kit::pytest;
+
+fn step(node: &Node, name: &str) {
+    pytest(node, &[&format!("steps_amqp091.py::test_{name}")]);
+}
+
+#[test]
+#[ignore = "needs Python; run tests/run"]
+fn topology_and_what_was_confirmed_outlive_the_master_and_come_back_from_a_backup() {
+    let (cluster, restored) = (broker().raft(3).start(), broker().prepare());
+    step(cluster.standbys()[0], "declare_and_publish");
+    cluster.master().kill();
+    let (file, node) = (restored.dir().join("backup"), &restored.nodes()[0]);
+    assert_eq!(cluster.master().command(&["backup", file.to_str().unwrap()]).0, Some(0));
+    step(cluster.master(), "find_all_as_it_was");
+
+    assert_eq!(
+        Process::run(ferrymq().arg("restore").arg(file).arg("--data-dir").arg(&node.data_dir)).0,
+        Some(0)
+    );
+    restored.start_all();
+    step(node, "find_all_as_it_was");
+}
+
+#[test]
+#[ignore = "needs Python; run tests/run"]
+fn a_held_publisher_is_told_and_holds_up_no_other_channel() {
+    let cluster = broker().config("[[policy]]\nqueue = 'small'\nmax_messages = 1").start();
+    step(cluster.master(), "block_until_there_is_room");
+}
