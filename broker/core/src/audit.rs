@@ -31,7 +31,8 @@ impl Stamp {
             _ => None,
         };
         let MessageId { producer, sequence, .. } = &head.id;
-        let numbered = (!producer.is_empty())
+        // A message for an exchange is numbered by its gateway, so a resend never has the same number.
+        let numbered = (!producer.is_empty() && head.route.is_none())
             .then(|| Self { producer: xxh3_128(producer.as_bytes()), sequence: *sequence });
         numbered.into_iter().chain(key)
     }

@@ -1,10 +1,9 @@
 """AMQP 0-9-1: what FerryMQ has beyond RabbitMQ, or does otherwise."""
 
 import pytest
-from pika.exceptions import NackError, UnroutableError
-
 from drivers.amqp091 import Consumer, channel_error, flags, round_trip
 from drivers.common import bodies, unique
+from pika.exceptions import NackError, UnroutableError
 
 
 def test_a_resend_with_a_deduplication_id_is_confirmed_and_stored_once(amqp):

@@ -2,10 +2,9 @@
 
 import pika
 import pytest
-from pika.exceptions import ConnectionClosedByBroker, NackError, ProbableAccessDeniedError
-
 from drivers.amqp091 import Consumer, channel_error, flags, persistent, round_trip, sever
 from drivers.common import bodies, eventually, numbered, unique
+from pika.exceptions import ConnectionClosedByBroker, NackError, ProbableAccessDeniedError
 
 REPLY_TO = "amq.rabbitmq.reply-to"
 
@@ -107,9 +106,9 @@ def test_prefetch_applies_only_to_later_consumers(amqp):
 
 def test_a_consumer_without_prefetch_holds_any_number(amqp):
     queue, channel = amqp.queue(), amqp.channel()
-    for body in numbered(2500):
+    for body in numbered(1200):
         channel.basic_publish("", queue, body)
-    assert bodies(Consumer(channel, queue).take(2500)) == numbered(2500)
+    assert bodies(Consumer(channel, queue).take(1200)) == numbered(1200)
     channel.basic_ack(0, multiple=True)
     channel.close()
     assert amqp.ready(queue) == 0

@@ -5,9 +5,8 @@ import struct
 from contextlib import closing
 
 import pytest
-from pika import frame, spec
-
 from drivers.common import AMQP_PORT, HOST, PASSWORD, PATIENCE, USER, bodies, eventually, numbered, unique
+from pika import frame, spec
 
 PROTOCOL = b"AMQP\0\0\x09\x01"
 

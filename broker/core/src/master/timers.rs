@@ -18,7 +18,7 @@ pub(super) enum Timer {
     /// With the pause before the next one.
     Nudge(ConsumerKey, Duration),
     ReviewStranded(QueueId),
-    EndLease(QueueId),
+    ReviewLease(QueueId),
     RetryHeld,
     RemoveIdleQueue(QueueId),
     RemoveIdleTopic(Destination),
@@ -63,7 +63,7 @@ impl Master {
                 Some(Timer::ReviewStranded(queue)) => self.review_stranded(queue),
                 Some(Timer::EndPull(consumer)) => self.end_pull(consumer),
                 Some(Timer::RetryHeld) => self.reconsider_held(),
-                Some(Timer::EndLease(queue)) => self.end_lease(queue),
+                Some(Timer::ReviewLease(queue)) => self.review_lease(queue),
                 Some(Timer::RemoveIdleQueue(queue)) => self.remove_queue_if_idle(queue),
                 Some(Timer::RemoveIdleTopic(topic)) => self.remove_topic_if_idle(topic),
                 Some(Timer::RemoveOrphan(temporary)) => self.remove_temporary(&temporary),

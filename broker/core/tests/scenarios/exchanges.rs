@@ -183,6 +183,20 @@ fn a_deduplication_key_holds_through_failover_but_not_for_a_returned_message() {
 }
 
 #[test]
+fn publishers_without_keys_push_no_key_out_of_the_audit() {
+    let mut rig = Rig::with(|settings| settings.limits.audit_ranges = 2);
+    rig.declare("q", durable());
+    let keyed =
+        || with(routed("", "q", "keyed"), |head| head.properties.set("x-deduplication-id", "7".into()));
+    rig.publish(keyed()).unwrap();
+    rig.send_all(
+        (0..20).map(|number| with(routed("", "q", "plain"), |head| head.id.producer = number.to_string())),
+    );
+    rig.publish(keyed()).unwrap();
+    assert_eq!(rig.stats("q").unwrap().ready, 21);
+}
+
+#[test]
 fn a_transaction_outlives_a_returned_message_and_is_routed_at_its_commit() {
     let mut rig = Rig::new();
     rig.bound_queue("early", "amq.direct", "k");

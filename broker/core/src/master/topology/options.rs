@@ -25,6 +25,7 @@ pub(in crate::master) struct Declared {
     pub owner: Option<ConnectionId>,
     /// When it was last declared, fetched from or left by a consumer.
     pub last_wanted: Timestamp,
+    pub lease_timer: Option<Timestamp>,
     /// No policy names a dead-letter queue for it.
     pub drops_dead_letters: bool,
     /// Dispatch has had its first look at the entries with lower numbers.

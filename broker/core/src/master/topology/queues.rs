@@ -1,5 +1,7 @@
 //! The life of a declared queue: from its declaration until a client, its last consumer, its owner or time ends it.
 
+use std::time::Duration;
+
 use ferrymq_proto::record::record::Kind;
 
 use super::Declared;
@@ -11,6 +13,8 @@ use crate::master::timers::Timer;
 use crate::master::{Master, Waiter};
 use crate::topology::{QueueOptions, QueueSummary};
 use crate::{Destination, Refusal};
+
+const LEASE_MIN: Duration = Duration::from_millis(1);
 
 fn locked(name: &str) -> Refusal {
     Refusal::Locked(format!(
@@ -131,17 +135,16 @@ impl Master {
             let local = queue.classes.iter().filter(|class| class.bound_for.is_none());
             queue.exclusives = local.flat_map(|class| &class.members).copied().collect();
         }
-        if let Some(lease) = options.expires {
-            self.timers.set(self.now + lease, Timer::EndLease(id));
-        }
         queue.declared = Some(Box::new(Declared {
             options,
             owner,
             last_wanted: self.now,
+            lease_timer: None,
             drops_dead_letters: !self.settings.names_dead_letter_queue(&queue.destination),
             offered_below: self.next_sequence,
         }));
         self.wake(id);
+        self.review_lease(id);
     }
 
     pub(super) fn renew_lease(&mut self, id: QueueId) {
@@ -150,13 +153,18 @@ impl Master {
         }
     }
 
-    pub(in crate::master) fn end_lease(&mut self, id: QueueId) {
-        let Some(declared) = self.queues.get(&id).and_then(|queue| queue.declared.as_ref()) else { return };
-        let Some(lease) = declared.options.expires else { return };
-        let since = if self.subscribed_to(id).next().is_some() { self.now } else { declared.last_wanted };
-        match since + lease {
-            end if end > self.now => self.timers.set(end, Timer::EndLease(id)),
-            _ => self.delete_queue(id),
+    /// Deletes a queue that has gone unwanted for as long as it may, or looks again when that could be so.
+    pub(in crate::master) fn review_lease(&mut self, id: QueueId) {
+        let is_wanted = self.queues.contains_key(&id) && self.subscribed_to(id).next().is_some();
+        let Some(declared) = self.queues.get_mut(&id).and_then(|queue| queue.declared.as_mut()) else {
+            return;
+        };
+        let since = if is_wanted { self.now } else { declared.last_wanted };
+        declared.lease_timer = declared.options.expires.map(|lease| since + lease.max(LEASE_MIN));
+        match declared.lease_timer {
+            Some(end) if end > self.now => self.timers.set(end, Timer::ReviewLease(id)),
+            Some(_) => self.delete_queue(id),
+            None => {}
         }
     }
 
@@ -213,7 +221,9 @@ impl Master {
     /// The queue is being deleted.
     pub(in crate::master) fn forget_queue(&mut self, id: QueueId, queue: &Queue) {
         self.unbind_queue(id);
-        if let Some(owner) = queue.declared.as_ref().and_then(|declared| declared.owner) {
+        let Some(declared) = &queue.declared else { return };
+        self.timers.cancel(declared.lease_timer, Timer::ReviewLease(id));
+        if let Some(owner) = declared.owner {
             self.topology.owned.remove(&(owner, id));
         }
     }
