@@ -14,7 +14,7 @@ fn main() -> ExitCode {
         eprintln!("usage: tests/takeover-drill [RUNS]");
         return ExitCode::from(2);
     };
-    let server = Postgres::start();
+    let server = Postgres::start().with_scram();
     let database = format!("mode = 'postgres'\nurl = '{}'", server.url());
     for (mode, ha) in [("shared-file", "mode = 'shared-file'"), ("postgres", &database)] {
         for (name, fault) in [("kill", Fault::Kill), ("sigterm", Fault::Terminate)] {

@@ -152,6 +152,7 @@ impl Node {
         let ready = |id: &u64| ids.contains(id) && progress.answers(*id) && progress.is_caught_up(*id);
         let to = members.voter_ids().find(ready).ok_or_else(|| ChangeError::NotReady(name.to_owned()))?;
         self.step_down(Some(to), wind_down).await?;
+        timeout(self.shared.timeouts.stall, self.shared.view.master_known()).await.ok();
         let done = self.shared.view.master.borrow().as_ref().is_some_and(|master| master.id == to);
         done.then_some(()).ok_or(ChangeError::Interrupted)
     }

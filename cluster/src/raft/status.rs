@@ -236,11 +236,13 @@ impl Observer {
     fn publish(&self, shared: &Shared, metrics: &Metrics) {
         let progress = Progress::of(metrics, &shared.timeouts);
         let voters: BTreeSet<u64> = metrics.membership_config.voter_ids().collect();
+        let settled = metrics.committed_membership_config.get_joint_config();
         let member = |(&id, seat): (&u64, &super::types::Seat)| Member {
             name: seat.name.clone(),
             id,
             address: seat.address.clone(),
-            voter: voters.contains(&id),
+            // Until the change that promotes it is complete, an election still needs a quorum of the old voters.
+            voter: settled.first().is_some_and(|old| old.contains(&id)),
             answers: progress.leadership().map(|_| progress.answers(id)),
             lag: progress.leadership().map(|_| progress.lag(id)),
         };
@@ -248,7 +250,6 @@ impl Observer {
         members.sort_by(|a, b| a.name.cmp(&b.name));
 
         // While one voter replaces another, neither may be relied on alone.
-        let settled = metrics.committed_membership_config.get_joint_config();
         let votes = settled.len() == 1 && settled[0].contains(&metrics.id) && voters.contains(&metrics.id);
         let applied = metrics.last_applied.next_index();
         let level =

@@ -150,7 +150,7 @@ fn space_returns_when_messages_leave_and_brokers_are_kept_apart() {
 #[test]
 #[ignore = "needs PostgreSQL; run tests/run"]
 fn damage_a_later_schema_and_a_wrong_password_are_named() {
-    let server = Postgres::start();
+    let server = Postgres::start().with_scram();
     let cluster = Store::Database(&server).pair(LONG_LEASE).start();
     let (node, other) = roles(&cluster);
     other.kill();

@@ -54,6 +54,8 @@ fn succeeded(output: Output) -> String {
 
 impl Postgres {
     /// The role `mq` is no superuser, and owns the database `mq`.
+    ///
+    /// Its password is an MD5 hash. In a debug build, SCRAM takes so long that a node's logins hold up its heartbeat.
     pub fn start() -> Self {
         Self::found(false)
     }
@@ -72,7 +74,7 @@ impl Postgres {
         port.set_reuseaddr(true).unwrap();
         port.bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
         let server = Self { dir, port, running: Mutex::default(), apart };
-        let auth = ["--auth-local=trust", "--auth-host=scram-sha-256", "--username=admin"];
+        let auth = ["--auth-local=trust", "--auth-host=md5", "--username=admin"];
         succeeded(run(server.command("initdb").args(auth).args(["--no-sync", "--encoding=UTF8", "data"])));
         server.resume();
         let role = format!("CREATE ROLE mq LOGIN PASSWORD '{PASSWORD}'");
@@ -90,6 +92,12 @@ impl Postgres {
             command.process_group(0);
         }
         command
+    }
+
+    /// Has the role log in as on a server with default settings.
+    pub fn with_scram(self) -> Self {
+        self.sql(&format!("SET password_encryption = 'scram-sha-256'; ALTER ROLE mq PASSWORD '{PASSWORD}'"));
+        self
     }
 
     pub fn address(&self) -> SocketAddr {
