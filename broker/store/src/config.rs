@@ -48,7 +48,7 @@ impl StoreConfig {
             dir: dir.into(),
             broker_name: broker_name.into(),
             mode,
-            cache_bytes: 32 * MIB,
+            cache_bytes: 16 * MIB,
             max_bytes: None,
             min_free_bytes: MIN_FREE_BYTES_DEFAULT,
             segment_bytes: 32 * MIB,
