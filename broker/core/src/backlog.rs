@@ -78,8 +78,9 @@ impl Backlog {
 
     /// The index of the first chunk that reaches `position`.
     fn seek(&self, position: Position) -> usize {
-        match self.chunks.front() {
-            Some(front) if front.last >= position => 0,
+        match (self.chunks.front(), self.chunks.back()) {
+            (Some(front), _) if front.last >= position => 0,
+            (_, Some(back)) if back.last < position => self.chunks.len(),
             _ => self.chunks.partition_point(|chunk| chunk.last < position),
         }
     }
