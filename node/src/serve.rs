@@ -53,7 +53,7 @@ pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
     let ports = Ports::bind(&config).await?;
     announce(&config);
 
-    let scratch = Scratch::open(&config.store.dir, config.scratch).map_err(mastership::Error::from)?;
+    let scratch = Scratch::beside(&config.store, config.scratch).map_err(mastership::Error::from)?;
     let (events, receiver) = ferrymq_log::channel();
     let (broker, core) = Broker::new(config.broker.clone(), scratch, receiver);
     let broker = broker.with_users(config.users.clone());

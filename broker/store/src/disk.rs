@@ -65,7 +65,16 @@ impl Disk {
         failed(action, &self.dir, cause)
     }
 
-    fn change<T>(&self, change: Change, mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    fn change<T>(&self, change: Change, attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+        self.change_leaving(0, change, attempt)
+    }
+
+    fn change_leaving<T>(
+        &self,
+        kept: u64,
+        change: Change,
+        mut attempt: impl FnMut() -> io::Result<T>,
+    ) -> io::Result<T> {
         self.host.permit(change)?;
         // After a failed sync the kernel may have dropped the pages, so a second one would prove nothing.
         let reserve =
@@ -74,7 +83,7 @@ impl Disk {
             |error: &io::Error| matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
         let mut make = || loop {
             match attempt() {
-                Err(error) if lacks_space(&error) && reserve.is_some_and(|reserve| reserve.draw()) => {}
+                Err(error) if lacks_space(&error) && reserve.is_some_and(|reserve| reserve.draw(kept)) => {}
                 result => return result,
             }
         };
@@ -249,7 +258,12 @@ impl File {
     }
 
     /// Writes the pieces one after another, without first copying them together.
-    pub fn write_pieces(&self, mut offset: u64, mut pieces: &mut [IoSlice]) -> Result<()> {
+    pub fn write_pieces(&self, offset: u64, pieces: &mut [IoSlice]) -> Result<()> {
+        self.write_leaving(0, offset, pieces)
+    }
+
+    /// The same, leaving `kept` bytes of the reserve.
+    pub fn write_leaving(&self, kept: u64, mut offset: u64, mut pieces: &mut [IoSlice]) -> Result<()> {
         let write = || {
             IoSlice::advance_slices(&mut pieces, 0);
             while !pieces.is_empty() {
@@ -262,7 +276,9 @@ impl File {
             }
             Ok(())
         };
-        self.disk.change(Change::Write, write).map_err(|cause| failed("write", &self.path, cause))
+        self.disk
+            .change_leaving(kept, Change::Write, write)
+            .map_err(|cause| failed("write", &self.path, cause))
     }
 
     pub fn set_len(&self, length: u64) -> Result<()> {

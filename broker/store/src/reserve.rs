@@ -1,7 +1,8 @@
 //! Disk space that is really held back, so that consumers can drain even when another program has filled the disk.
 //!
 //! It is a file of allocated blocks. A write that finds no space takes a slice of it and goes on. When none is
-//! left, the write of a running node waits for space, as if the disk were slow.
+//! left, the write of a running node waits for space, as if the disk were slow. Messages leave the last slices to
+//! the acknowledgements and the checkpoint that would give space back.
 
 use std::fs::{self, File};
 use std::io;
@@ -39,29 +40,33 @@ impl Reserve {
         fs::metadata(&*self.path.lock()).map_or(0, |file| file.len())
     }
 
-    /// Whether a write that found no space should be tried again.
-    pub fn draw(&self) -> bool {
+    /// Whether a write that found no space should be tried again. It leaves `kept` bytes in the reserve.
+    pub fn draw(&self, kept: u64) -> bool {
         self.drawn.store(true, Ordering::Relaxed);
-        self.release_slice() || self.pause()
+        self.release_slice(kept) || self.pause()
     }
 
     fn pause(&self) -> bool {
         let patient = self.patient.load(Ordering::Relaxed);
         if patient {
             if !self.exhausted.swap(true, Ordering::Relaxed) {
-                tracing::warn!("the disk and its reserve are used up; writing waits until space is freed");
+                tracing::warn!(
+                    "the disk is used up; writing waits until space is freed. If none can be, restart this node, \
+                     which lets consumers drain"
+                );
             }
             thread::sleep(RETRY_INTERVAL);
         }
         patient
     }
 
-    /// Gives a slice back to the file system, if any is left.
-    fn release_slice(&self) -> bool {
+    /// Gives a slice back to the file system, if one is left beside `kept`.
+    fn release_slice(&self, kept: u64) -> bool {
         let path = self.path.lock();
         let shrink = |file: File| {
             let length = file.metadata()?.len();
-            file.set_len(length.saturating_sub(SLICE_BYTES)).map(|()| length > 0)
+            let shorter = length.saturating_sub(SLICE_BYTES);
+            if length == 0 || shorter < kept { Ok(false) } else { file.set_len(shorter).map(|()| true) }
         };
         File::options().write(true).open(&*path).and_then(shrink).unwrap_or(false)
     }
@@ -85,5 +90,19 @@ impl Reserve {
             true => file.set_len(size),
             false => Ok(fallocate(file, FallocateFlags::empty(), 0, size)?),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_one_write_must_leave_is_there_for_another() {
+        let dir = tempfile::tempdir().unwrap();
+        let reserve = Reserve::new(dir.path().join(NAME));
+        File::create(dir.path().join(NAME)).unwrap().set_len(4 * SLICE_BYTES).unwrap();
+        let slices = |kept| std::iter::repeat_with(|| reserve.draw(kept)).take_while(|&drawn| drawn).count();
+        assert_eq!([slices(SLICE_BYTES + 1), slices(0)], [2, 2]);
     }
 }

@@ -3,7 +3,7 @@
 //! Only the spill thread and cold reads touch the disk. Nothing survives the process.
 
 use std::collections::BTreeMap;
-use std::io::IoSlice;
+use std::io::{self, IoSlice};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +15,7 @@ use futures_util::future::{self, BoxFuture};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::watch;
 
+use crate::config::StoreConfig;
 use crate::disk::{Disk, File};
 use crate::error::{Error, Result};
 use crate::format::{BODY_HEADER_BYTES, body_header, parse_body};
@@ -44,6 +45,8 @@ struct Handle(Arc<Inner>);
 
 struct Inner {
     disk: Disk,
+    /// The store whose free space is left alone.
+    store: Option<StoreConfig>,
     limits: ScratchLimits,
     state: Mutex<State>,
     changed: Condvar,
@@ -89,9 +92,17 @@ enum Chore {
 impl Scratch {
     /// Starts the spill thread. The directory is first used when a body is spilled.
     pub fn open(data_dir: impl Into<PathBuf>, limits: ScratchLimits) -> Result<Self> {
-        let disk = Disk::new(&data_dir.into());
+        Self::start(Disk::new(&data_dir.into()), None, limits)
+    }
+
+    /// Like [`Scratch::open`] in the store's directory, but spilling stops before the store would hold producers.
+    pub fn beside(store: &StoreConfig, limits: ScratchLimits) -> Result<Self> {
+        Self::start(Disk::new(&store.dir), Some(store.clone()), limits)
+    }
+
+    fn start(disk: Disk, store: Option<StoreConfig>, limits: ScratchLimits) -> Result<Self> {
         let (state, changed, full) = Default::default();
-        let inner = Arc::new(Inner { disk, limits, state, changed, full });
+        let inner = Arc::new(Inner { disk, store, limits, state, changed, full });
         let worker = inner.clone();
         let spawned = thread::Builder::new().name("scratch".into()).spawn(move || worker.run());
         spawned.map_err(|cause| inner.disk.error("start a thread for", cause))?;
@@ -265,7 +276,7 @@ impl Inner {
     }
 
     fn run(&self) {
-        let mut state = self.state.lock();
+        let (mut state, mut was_failing) = (self.state.lock(), false);
         while !state.stopped {
             let outcome = match self.next_chore(&state) {
                 Some(Chore::Close(number)) => {
@@ -283,8 +294,11 @@ impl Inner {
             };
             self.review(&state);
             // Nothing durable is at stake: the bodies stay where they are, and producers wait once memory is full.
+            let is_news = !mem::replace(&mut was_failing, outcome.is_err());
             if let Err(error) = outcome {
-                tracing::warn!(%error, "cannot spill non-persistent messages");
+                if is_news {
+                    tracing::warn!(%error, "cannot spill non-persistent messages; their producers wait");
+                }
                 self.changed.wait_while_for(&mut state, |state| !state.stopped, RETRY_DELAY);
             }
         }
@@ -300,8 +314,20 @@ impl Inner {
             fits
         });
         let bodies: Vec<_> = oldest.map(|(&id, body)| (id, body.clone())).collect();
+        MutexGuard::unlocked(state, || self.check_room(bodies.iter().map(|(_, body)| weight(body)).sum()))?;
         self.write(state, &bodies)?;
         MutexGuard::unlocked(state, || drop(bodies));
+        Ok(())
+    }
+
+    fn check_room(&self, bytes: u64) -> Result<()> {
+        let Some(store) = self.store.clone() else { return Ok(()) };
+        let min_free = store.fitted_to_disk(self.disk.total_bytes()?).min_free_bytes;
+        if self.disk.free_bytes()? < min_free.saturating_add(min_free / 2).saturating_add(bytes) {
+            return Err(self
+                .disk
+                .error("spill to", io::Error::other("the free space is kept for persistent messages")));
+        }
         Ok(())
     }
 

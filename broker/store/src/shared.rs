@@ -165,10 +165,6 @@ impl Shared {
         self.catalog.lock().checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.file.size())
     }
 
-    pub fn has_room_for_checkpoint(&self) -> bool {
-        self.room.load(Ordering::Relaxed) > self.checkpoint_bytes() / 8 * 9
-    }
-
     /// Refills the reserve out of space that nothing else is counting on.
     pub fn keep_reserve(&self) -> Result<()> {
         let spare = self.disk.free_bytes()?.saturating_sub(self.config.min_free_bytes / 2);

@@ -9,7 +9,23 @@ use crate::error::Result;
 use crate::shared::Shared;
 use crate::store::Store;
 
+const BLOCK_BYTES: u64 = 4096;
+
 impl Shared {
+    /// In whole blocks: a checkpoint somewhat larger than the last, a manifest and a segment for its purge.
+    fn next_checkpoint_bytes(&self) -> u64 {
+        (self.checkpoint_bytes() / 8 * 9).next_multiple_of(BLOCK_BYTES) + 3 * BLOCK_BYTES
+    }
+
+    pub fn has_room_for_checkpoint(&self) -> bool {
+        self.room.load(Ordering::Relaxed) >= self.next_checkpoint_bytes()
+    }
+
+    /// The part of the reserve that messages never take.
+    pub fn kept_for_draining(&self) -> u64 {
+        self.next_checkpoint_bytes() + self.config.reserve_bytes(0) / 4
+    }
+
     /// What a snapshot may take beside the store's content.
     pub fn import_room_bytes(&self) -> u64 {
         self.room.load(Ordering::Relaxed).saturating_sub(self.config.reserve_bytes(0) / 8)
@@ -29,7 +45,7 @@ impl Store {
     pub fn is_out_of_space(&self) -> bool {
         let shared = &self.shared;
         let unflushed = shared.tail.lock().unflushed_bytes;
-        let kept = shared.checkpoint_bytes() / 8 * 9 + shared.config.reserve_bytes(0) / 2;
+        let kept = shared.next_checkpoint_bytes() + shared.config.reserve_bytes(0) / 2;
         shared.is_full() && shared.room.load(Ordering::Relaxed) <= kept + unflushed
     }
 

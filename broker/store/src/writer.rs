@@ -28,6 +28,8 @@ use crate::tail::{Done, Op};
 
 /// With groups this large the disk's bandwidth is the limit, and filling a spare would halve it.
 const BULK_GROUP_BYTES: u64 = 128 << 10;
+/// Consumers write bodies too, for dead letters. A group with no more than this may use up the reserve.
+const AMENDMENT_BYTES_MAX: u64 = 16 << 10;
 
 /// The segment being written.
 pub(crate) struct OpenSegment {
@@ -208,8 +210,10 @@ impl Writer {
     }
 
     fn write(&mut self) -> Result<()> {
-        let Self { segment, group, .. } = self;
-        segment.file.write_pieces(segment.end, &mut group.pieces())?;
+        let Self { shared, segment, group, .. } = self;
+        let body_bytes = group.bytes - group.framing.len() as u64;
+        let kept = if body_bytes > AMENDMENT_BYTES_MAX { shared.kept_for_draining() } else { 0 };
+        segment.file.write_leaving(kept, segment.end, &mut group.pieces())?;
         segment.end += mem::take(&mut group.bytes);
         segment.data.set_size(segment.data.size().max(segment.end));
         group.framing.clear();

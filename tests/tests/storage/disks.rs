@@ -140,6 +140,50 @@ fn a_disk_that_another_program_fills_can_be_restarted_on_and_drained() {
     });
 }
 
+#[test]
+#[ignore = "needs the right to mount a tmpfs; run tests/run"]
+fn a_message_larger_than_the_disk_leaves_room_to_restart_drain_and_resume() {
+    let cluster = Cluster::builder().prepare();
+    let node = &cluster.nodes()[0];
+    let _disk = Tmpfs::mount(&node.data_dir);
+    cluster.start_all();
+    flood(node, "q", 0..100, KIB);
+    let producer = Connection::open(node.openwire);
+    let confirm = producer.offer("large", 0, (DISK_MIB + 4) * MIB);
+    node.await_log(FULL);
+    node.kill();
+    assert!(producer.wait(confirm).is_err());
+    cluster.start_all();
+    drain(node, "q", 0..100, |_| true);
+    flood(node, "q", 0..DISKFUL / 4, MESSAGE_BYTES);
+}
+
+#[test]
+#[ignore = "needs the right to mount a tmpfs; run tests/run"]
+fn spilled_non_persistent_messages_leave_the_disk_to_persistent_ones() {
+    let cluster = Cluster::builder().config("[limits]\nnon_persistent_memory_bytes = '1MiB'").prepare();
+    let node = &cluster.nodes()[0];
+    let _disk = Tmpfs::mount(&node.data_dir);
+    cluster.start_all();
+    let producer = Connection::open(node.openwire);
+    thread::scope(|scope| {
+        let _outage = Outage(&cluster);
+        scope.spawn(|| {
+            block_on(async {
+                for number in 0..DISKFUL {
+                    let mut fleeting = message("fleeting", number, MESSAGE_BYTES);
+                    fleeting.head.persistent = false;
+                    drop(producer.client.send(fleeting, None).await.ok()?);
+                }
+                Some(())
+            })
+        });
+        node.await_log("kept for persistent messages");
+        flood(node, "q", 0..10, KIB);
+        assert!(!node.log().contains(FULL));
+    });
+}
+
 /// Node a is master and has a large disk. So many of the others have small ones.
 fn with_small_standbys(count: usize) -> (Cluster, Vec<Tmpfs>) {
     let cluster = raft().prepare();
