@@ -109,11 +109,15 @@ impl Checkpoint {
         write_frames(out, self.held.iter().cloned(), true)
     }
 
-    /// The ids of the logged bodies still needed, as sorted, disjoint ranges.
+    /// The ids of the logged bodies still needed, as sorted, disjoint ranges. Some are no body's.
     pub fn live_bodies(&self) -> Vec<Range<u64>> {
         let mut ranges = Ranges::default();
         let backlogs = self.queues.iter().map(|queue| &queue.backlog).chain(&self.pinned);
-        backlogs.flat_map(Frozen::entries).flat_map(Entry::logged_ids).for_each(|ids| ranges.add(ids));
+        for entry in backlogs.flat_map(Frozen::entries) {
+            // A copy's own number mostly follows its body's. Without it, a backlog would take a range for each message.
+            let own = entry.sequence().0;
+            entry.logged_ids().for_each(|ids| ranges.add(ids.start..ids.end + u64::from(ids.end == own)));
+        }
         let scheduled = self.schedules.iter().map(|(&key, schedule)| schedule.body(key));
         let prepared =
             self.branches.prepared.values().flat_map(|branch| branch.sends.iter().map(|send| send.0));
@@ -170,8 +174,35 @@ impl Ranges {
 
     fn sorted(mut self) -> Vec<Range<u64>> {
         self.0.sort_unstable_by_key(|range| range.start);
-        let mut joined = Self::default();
-        self.0.into_iter().for_each(|range| joined.add(range));
-        joined.0
+        self.0.dedup_by(|next, last| {
+            let touches = next.start <= last.end;
+            if touches {
+                last.end = last.end.max(next.end);
+            }
+            touches
+        });
+        self.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::message::Head;
+    use crate::{Destination, Timestamp};
+
+    #[test]
+    fn an_unbroken_backlog_takes_one_range_and_a_consumed_body_stays_out() {
+        let (mut state, destination) = (Durable::default(), Some(Destination::queue("q").into()));
+        state
+            .apply(Kind::CreateQueue(pb::CreateQueue { queue: 1, destination, subscription: None }))
+            .unwrap();
+        for body in (10..1000).step_by(2).filter(|&body| body != 500) {
+            let entry = Entry::new(&Head::default(), Body::logged(body, 10), Timestamp(0));
+            state
+                .apply(Kind::Enqueue(entry.placed(Sequence(body + 1), true, false).record(QueueId(1), false)))
+                .unwrap();
+        }
+        assert_eq!(state.checkpoint(Vec::new()).live_bodies(), [10..500, 502..1000]);
     }
 }
