@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ferrymq_tests::{Node, Process, java, python};
 
-use crate::broker;
+use crate::{broker, raft};
 
 const RUN_LIMIT: Duration = Duration::from_secs(300);
 
@@ -35,7 +35,7 @@ fn stomp_standalone() {
 #[test]
 #[ignore = "needs Python; run tests/run"]
 fn stomp_through_a_raft_standby() {
-    passes("stomp", broker().raft(3).start().standbys()[0]);
+    passes("stomp", raft().standbys()[0]);
 }
 
 #[test]
@@ -47,5 +47,5 @@ fn amqp091_standalone() {
 #[test]
 #[ignore = "needs Python; run tests/run"]
 fn amqp091_through_a_raft_standby() {
-    passes("amqp091", broker().raft(3).start().standbys()[0]);
+    passes("amqp091", raft().standbys()[0]);
 }

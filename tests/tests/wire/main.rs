@@ -8,6 +8,11 @@ mod stomp;
 
 use ferrymq_tests::{Builder, Cluster};
 
+/// Three such nodes, whose master a busy machine does not depose.
+fn raft() -> Cluster {
+    broker().raft(3).ha("election_timeout = '5s'").start()
+}
+
 /// A broker that checks logins, and takes one web page.
 fn broker() -> Builder {
     Cluster::builder()

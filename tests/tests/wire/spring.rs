@@ -6,7 +6,7 @@ use std::io::Write;
 use ferrymq_tests::spring::Application;
 use ferrymq_tests::{Cluster, wait_until};
 
-use crate::broker;
+use crate::raft;
 
 fn start(cluster: &Cluster) -> Application {
     let addresses = Vec::from_iter(cluster.nodes().iter().map(|node| node.amqp.to_string())).join(",");
@@ -24,7 +24,7 @@ fn await_settled(cluster: &Cluster) {
 #[test]
 #[ignore = "needs Java; run tests/run"]
 fn confirms_returns_and_manual_acks_tell_each_orders_fate() {
-    let cluster = broker().raft(3).start();
+    let cluster = raft();
     let mut service = start(&cluster);
     // Each line waits for its verdict, so that the short queue is full in time.
     for (line, verdict, order) in [
@@ -54,7 +54,7 @@ fn confirms_returns_and_manual_acks_tell_each_orders_fate() {
 #[test]
 #[ignore = "needs Java; run tests/run"]
 fn nothing_is_lost_when_the_master_is_killed() {
-    let cluster = broker().raft(3).start();
+    let cluster = raft();
     let mut service = start(&cluster);
     let orders = BTreeSet::from_iter((0..2000).map(|number| format!("{number:04}")));
     let send = |range: std::ops::Range<usize>, service: &mut Application| {

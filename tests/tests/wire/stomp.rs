@@ -16,7 +16,7 @@ impl Client {
 
     fn connect(node: &Node) -> Self {
         let mut client = Self::dial(node);
-        client.write("CONNECT\naccept-version:1.2", "");
+        client.write("CONNECT\naccept-version:1.2\nlogin:guest\npasscode:guest", "");
         assert!(client.next().unwrap().starts_with("CONNECTED"));
         client
     }
@@ -52,7 +52,7 @@ const SUBSCRIBE: &str = "SUBSCRIBE\ndestination:orders\nid:1\nack:client";
 
 #[test]
 fn receipts_outlive_the_master_and_a_resend_is_stored_once() {
-    let cluster = Cluster::raft(3);
+    let cluster = crate::raft();
     let standby = cluster.standbys()[0];
     let (mut producer, mut consumer) = (Client::connect(standby), Client::connect(standby));
     (0..100).for_each(|number| producer.send(number));
