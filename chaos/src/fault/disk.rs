@@ -9,13 +9,15 @@ use fastrand::Rng;
 use ferrymq_tests::Signal;
 
 use super::{Blow, Stage, process};
-use crate::error::{Doing, Result};
+use crate::error::{Doing, Error, Result};
 use crate::load::letter::MAGIC;
 use crate::site::Verb;
 use crate::wait::wait_for;
 
 /// What a node logs when it holds producers for want of space.
 const FULL: &str = "at its disk limit";
+/// In the last words of a node that has found damage.
+const DAMAGED: &str = "damaged";
 
 /// Kills the master or a standby, lets `harm` have its directory, and starts it again. Returns the node and, if it
 /// has come back as a new member, the evidence.
@@ -33,8 +35,13 @@ fn harm_one(
     stage.site.apply(Verb::Start, &[index])?;
     let id = wait_for(&format!("node {} to vote again", node.name), || {
         // Damage that is found while running ends the process, and its next start repairs it.
-        if stage.local().check().is_err() && stage.local().down() == [index] {
-            stage.site.apply(Verb::Start, &[index])?;
+        match stage.local().check() {
+            Err(Error::Ended { node: name, last_line, .. })
+                if name == node.name && last_line.contains(DAMAGED) =>
+            {
+                stage.site.apply(Verb::Start, &[index])?;
+            }
+            checked => checked?,
         }
         Ok(node.id().filter(|_| node.is_sound()))
     })?;

@@ -182,11 +182,6 @@ impl Local {
         Error::Ended { node: self.nodes[index].name.clone(), status: status.to_string(), last_line }
     }
 
-    /// The nodes that should be running and are not.
-    pub fn down(&self) -> Vec<usize> {
-        (0..self.nodes.len()).filter(|&index| !self.running[index]).collect()
-    }
-
     pub fn signal(&mut self, signal: Signal, nodes: &[usize]) -> Result<()> {
         self.check()?;
         nodes.iter().for_each(|&index| self.member(index).signal(signal));

@@ -77,7 +77,8 @@ fn disks_fill_up_and_lose_power() {
 fn a_broker_that_does_not_sync_fails_the_power_loss() {
     let dir = TempDir::new().unwrap();
     let liar = dir.path().join("ferrymq");
-    let strace = "strace -Df --seccomp-bpf -o /dev/null -e trace=fdatasync -e inject=fdatasync:retval=0";
+    // The first syncs are real, or no store would be left to start on.
+    let strace = "strace -Df --seccomp-bpf -o /dev/null -e fdatasync -e inject=fdatasync:retval=0:when=20+";
     fs::write(&liar, format!("#!/bin/sh\nexec {strace} \"$REAL\" \"$@\"\n")).unwrap();
     fs::set_permissions(&liar, Permissions::from_mode(0o755)).unwrap();
     let words = "run power-loss --seed 0 --duration 0s --rate 100 --ferrymq";
