@@ -47,7 +47,7 @@ impl Dialer {
     }
 
     /// Tries each node once.
-    pub async fn is_admitted<S: Session>(mut self) -> bool {
+    pub async fn is_admitted<S: Session>(&mut self) -> bool {
         for node in self.nodes.clone() {
             if self.attempt::<S>(&node, false).await.is_some() {
                 return true;

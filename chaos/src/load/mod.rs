@@ -95,7 +95,7 @@ impl Plan {
     /// A wrong address or password is not to be taken for a broker that makes no progress.
     pub async fn check_logins(&self) -> Result<()> {
         for protocol in self.protocols() {
-            let dialer =
+            let mut dialer =
                 Dialer::new(format!("{PREFIX}.{:08x}", fastrand::u32(..)), self.producers_on.clone(), 0);
             if !speaking!(protocol, S => dialer.is_admitted::<S>().await) {
                 let remedy = "check the nodes' URLs, `user` and the password";
