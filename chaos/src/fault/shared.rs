@@ -1,28 +1,43 @@
 //! Takeovers around a shared store.
 
-use std::fs::{self, File};
+use std::fs::{self, DirEntry, File};
 
 use super::link::both_ways;
 use super::{Blow, Stage, process};
 use crate::error::{Doing, Result};
+use crate::history::Master;
 use crate::site::{Trouble, Verb};
 
 pub fn take_over(stage: &mut Stage) -> Result<Blow> {
-    stage.variant([replace_lock, process::kill_master, replace_lock, process::freeze_master])(stage)
+    stage.variant([replace_lock, process::kill_master, replace_lock_of_frozen, process::freeze_master])(stage)
+}
+
+/// Returns once the standby, which finds the new file unlocked, has taken over.
+fn swap_lock_file(stage: &mut Stage, (node, master): &(usize, Master)) -> Result<Option<String>> {
+    let share = stage.local().data_dir(*node);
+    let claim = |entry: DirEntry| entry.file_name().to_str()?.strip_prefix("epoch-")?.parse::<u64>().ok();
+    let newest = fs::read_dir(share).doing("list the share")?.flatten().filter_map(claim).max();
+    let lock = share.join(format!("epoch-{}/lock", newest.unwrap_or_default()));
+    fs::remove_file(&lock).and_then(|()| File::create(&lock)).doing(format!("replace {}", lock.display()))?;
+    stage.wait_for("the standby to take over", |stage| stage.successor(master)).map(Some)
+}
+
+/// The master goes on writing while its successor copies the store. Whatever it confirmed then would be lost.
+fn replace_lock(stage: &mut Stage) -> Result<Blow> {
+    let master = stage.master()?;
+    let evidence = swap_lock_file(stage, &master)?;
+    Ok(Blow { action: format!("replaced the lock file of the master {}", master.1.node), evidence })
 }
 
 /// The master wakes well within its lease, with sends waiting that were made after its successor's first confirm.
-/// Only the fence keeps it from confirming them.
-fn replace_lock(stage: &mut Stage) -> Result<Blow> {
-    let (node, master) = stage.master()?;
-    stage.site.apply(Verb::Freeze, &[node])?;
-    let lock = stage.local().data_dir(node).join(format!("epoch-{}/lock", master.epoch));
-    fs::remove_file(&lock).and_then(|()| File::create(&lock)).doing(format!("replace {}", lock.display()))?;
-    let evidence = stage.wait_for("the standby to take over", |stage| stage.successor(&master))?;
+fn replace_lock_of_frozen(stage: &mut Stage) -> Result<Blow> {
+    let master = stage.master()?;
+    stage.site.apply(Verb::Freeze, &[master.0])?;
+    let evidence = swap_lock_file(stage, &master)?;
     stage.linger(100..300)?;
-    stage.site.apply(Verb::Thaw, &[node])?;
-    let action = format!("froze the master {} for a moment and replaced its lock file", master.node);
-    Ok(Blow { action, evidence: Some(evidence) })
+    stage.site.apply(Verb::Thaw, &[master.0])?;
+    let action = format!("froze the master {} for a moment and replaced its lock file", master.1.node);
+    Ok(Blow { action, evidence })
 }
 
 pub fn database_outage(stage: &mut Stage) -> Result<Blow> {

@@ -52,7 +52,7 @@ fn a_damaged_node_is_refilled() {
 
 #[test]
 fn a_master_on_a_share_is_fenced() {
-    assert_mentions(&passes("shared-file-takeover"), &["replaced its lock file"]);
+    assert_mentions(&passes("shared-file-takeover"), &["replaced the lock file"]);
 }
 
 #[test]
