@@ -78,7 +78,7 @@ impl Queue {
 
     /// A message that finds a consumer waiting is delivered, however short its time to live.
     pub fn is_first_offer(&self, entry: &Entry, now: Timestamp) -> bool {
-        !entry.expires().is_some_and(|at| at + FIRST_OFFER_GRACE < now)
+        entry.expires().is_none_or(|at| at + FIRST_OFFER_GRACE >= now)
             && self.declared.as_ref().is_some_and(|declared| entry.sequence() >= declared.offered_below)
     }
 
