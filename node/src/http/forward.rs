@@ -52,6 +52,7 @@ pub(super) async fn to_master(
     };
     let client = Client { address: caller.address, protocol: PROTOCOL.to_owned() };
     let mut repeats = if head.method.is_idempotent() { ATTEMPTS - 1 } else { 0 };
+    let mut is_repeat = false;
     loop {
         let request = Request::from_parts(head.clone(), Body::from(body.clone()));
         let serving = async { view.broker.serving().wait_for(Option::is_some).await.is_ok() };
@@ -61,6 +62,8 @@ pub(super) async fn to_master(
                 let error = "the master changed before it answered, so the outcome is unknown";
                 refusal(StatusCode::BAD_GATEWAY, error)
             }),
+            // There was a master a moment ago, and a handover may take longer than one hold.
+            Err(_) if is_repeat => view.not_master(),
             Err(_) => return view.not_master(),
         };
         if repeats == 0
@@ -69,6 +72,7 @@ pub(super) async fn to_master(
             return response;
         }
         repeats -= 1;
+        is_repeat = true;
         sleep(PAUSE).await;
     }
 }
