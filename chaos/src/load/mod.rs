@@ -265,6 +265,21 @@ impl Load {
             while self.producers.try_join_next().is_some() {}
             Ok(self.producers.is_empty())
         })?;
+        // A long backlog may take any time, for as long as it shrinks.
+        loop {
+            let owed = self.owed();
+            match self.await_end() {
+                Err(Error::Stalled { .. }) if self.owed() < owed => {}
+                ended => return ended,
+            }
+        }
+    }
+
+    fn owed(&self) -> usize {
+        self.recorder().history().lanes.iter().map(check::owed).sum()
+    }
+
+    fn await_end(&self) -> Result<()> {
         let recorder = self.recorder();
         let began = recorder.now();
         wait_until("the readers to come to the end", || {
@@ -273,8 +288,7 @@ impl Load {
             if quiet < QUIET || !self.is_attached() {
                 return Ok(false);
             }
-            let is_complete = recorder.history().lanes.iter().all(|lane| check::owed(lane) == 0);
-            if is_complete || quiet >= QUIET_WHILE_OWED {
+            if self.owed() == 0 || quiet >= QUIET_WHILE_OWED {
                 return Ok(true);
             }
             pause(Duration::from_micros(QUIET)).map(|()| false)

@@ -77,13 +77,13 @@ fn disks_fill_up_and_lose_power() {
 fn a_broker_that_does_not_sync_fails_the_power_loss() {
     let dir = TempDir::new().unwrap();
     let liar = dir.path().join("ferrymq");
-    // The first syncs are real, or no store would be left to start on.
-    let strace = "strace -Df --seccomp-bpf -o /dev/null -e fdatasync -e inject=fdatasync:retval=0:when=20+";
+    let strace = "strace -Df --seccomp-bpf -o /dev/null -e fdatasync -e inject=fdatasync:retval=0";
     fs::write(&liar, format!("#!/bin/sh\nexec {strace} \"$REAL\" \"$@\"\n")).unwrap();
     fs::set_permissions(&liar, Permissions::from_mode(0o755)).unwrap();
     let words = "run power-loss --seed 0 --duration 0s --rate 100 --ferrymq";
     let mut chaos = Chaos::start(words, |it| it.arg(&liar).env("REAL", ferrymq().get_program()));
-    assert_mentions(&chaos.exits(1), &["cut the power", "FAIL"]);
+    assert_mentions(&chaos.exits(1), &["FAIL"]);
+    assert_eq!(chaos.report()["runs"][0]["faults"][0]["fault"], "power-loss", "it failed before the cut");
 }
 
 #[test]
