@@ -41,7 +41,7 @@ enum Command {
     },
     /// Run one seed in this process and the current directory
     #[command(hide = true)]
-    Here { seed: u64, log: Targets },
+    Here { seed: u64, log: String },
 }
 
 fn main() -> ExitCode {
@@ -50,7 +50,7 @@ fn main() -> ExitCode {
         Command::Replay { seed, log } => range::launch(seed, &log).and_then(|(transcript, status)| {
             io::Write::write_all(&mut io::stdout(), transcript.as_bytes()).map(|()| status.success())
         }),
-        Command::Here { seed, log } => here(seed, log),
+        Command::Here { seed, log } => log.parse().map_err(io::Error::other).and_then(|log| here(seed, log)),
     };
     match outcome {
         Ok(true) => ExitCode::SUCCESS,

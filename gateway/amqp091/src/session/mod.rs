@@ -223,7 +223,7 @@ impl Session {
             }
             Event::Nothing(consumer) => self.on_consumer(consumer, Channel::found_nothing),
             Event::Cancelled(id) => self.on_consumer(id, |channel, shared| channel.cancelled(shared, id)),
-            Event::Held { request, reason } => self.shared.held(request, &reason),
+            Event::Held { request, reason } => self.shared.held(request, reason),
             Event::Evicted(reason) => self.fail(Code::ConnectionForced.because(reason), true),
             Event::Reply { .. } | Event::PrefetchCapped { .. } | Event::Signal(_) => {}
         }
