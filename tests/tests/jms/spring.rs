@@ -60,10 +60,13 @@ fn the_pool_recovers_after_the_master_is_killed() {
 #[ignore = "needs Java; run tests/run"]
 fn a_graceful_stop_redelivers_nothing_that_was_committed() {
     let cluster = cluster();
-    let jobs = jobs("slow", 200);
+    let mut jobs = jobs("slow", 100);
+    jobs[10].push_str("-hold");
     let mut first = start(&cluster);
     send(&mut first, &jobs);
-    wait_until("some work to be done", || first.printed("received").len() >= 10);
+    wait_until("the listeners to be busy", || {
+        first.printed("received").iter().any(|job| job.contains("-hold"))
+    });
     let first = first.stop();
     assert!(first.printed("received").len() < jobs.len(), "the stop came too late to interrupt anything");
 

@@ -4,10 +4,13 @@ import jakarta.jms.JMSException;
 import jakarta.jms.TextMessage;
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
+import java.util.concurrent.CountDownLatch;
 import org.messaginghub.pooled.jms.JmsPoolConnectionFactory;
 import org.springframework.boot.SpringApplication;
 import org.springframework.boot.autoconfigure.SpringBootApplication;
 import org.springframework.context.ApplicationContext;
+import org.springframework.context.event.ContextClosedEvent;
+import org.springframework.context.event.EventListener;
 import org.springframework.jms.annotation.JmsListener;
 import org.springframework.jms.core.JmsTemplate;
 
@@ -15,6 +18,10 @@ import org.springframework.jms.core.JmsTemplate;
 @SpringBootApplication(proxyBeanMethods = false)
 public class JobsApplication {
     private static final String JOBS = "acme.order.prod.jobs";
+
+    private final CountDownLatch stopping = new CountDownLatch(1);
+    /** After a job that says so, every listener stays in its job until the application is stopped. */
+    private volatile boolean holding;
 
     public static void main(String[] args) {
         ApplicationContext context = SpringApplication.run(JobsApplication.class, args);
@@ -35,9 +42,20 @@ public class JobsApplication {
         if (job.equals("poison")) {
             throw new IllegalArgumentException("this job always fails");
         }
+        if (job.endsWith("-hold")) {
+            holding = true;
+        }
+        if (holding) {
+            stopping.await();
+        }
         if (job.startsWith("slow")) {
             Thread.sleep(100);
         }
+    }
+
+    @EventListener(ContextClosedEvent.class)
+    public void stop() {
+        stopping.countDown();
     }
 
     @JmsListener(destination = "DLQ." + JOBS, concurrency = "1")
