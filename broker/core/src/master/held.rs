@@ -99,7 +99,11 @@ impl Master {
             let mut lane = self.admission.lanes.remove(&key).unwrap_or_default();
             while let Some(send) = lane.front_mut() {
                 let (request, pieces) = (send.request, send.staging.progress);
-                let answer = self.attempt(from, send);
+                let answer = match self.attempt(from, send) {
+                    // A rollback has overtaken it, which is no fault of the client's.
+                    Err(Refusal::UnknownTransaction) => Ok(Answer::Now),
+                    answer => answer,
+                };
                 let held = matches!(answer, Ok(Answer::Later));
                 if !held || send.staging.progress != pieces {
                     self.admission.last_served = Some(key);
@@ -143,7 +147,7 @@ impl Master {
         self.admission.deferred.push((from, request, command));
     }
 
-    /// A transaction or a pause has ended, so held sends may be refused or go on.
+    /// A transaction or a pause has ended, so held sends may be dropped or go on.
     pub(super) fn reconsider_held(&mut self) {
         self.admission.retry |= !self.admission.lanes.is_empty();
     }

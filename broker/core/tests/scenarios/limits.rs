@@ -208,3 +208,15 @@ fn large_messages_that_fill_the_disk_give_their_space_back_and_start_again() {
     assert_eq!(sends.map(|send| rig.reply(send)), [Some(Ok(Reply::Done)), Some(Ok(Reply::Done))]);
     assert_eq!(rig.drain("q").len(), 2);
 }
+
+#[test]
+fn a_rollback_takes_its_held_sends_with_it_and_raises_no_error() {
+    let mut rig = limited(WhenFull::Block);
+    rig.fill("q", &["a", "b"]);
+    let (producer, transaction) = (rig.connect(), TransactionId::Local(1));
+    rig.call(producer, Command::Begin(transaction.clone())).unwrap();
+    let held = rig.ask(producer, send(0, Some(transaction.clone()), message(queue("q"), "c")));
+    rig.call(producer, Command::Rollback(transaction)).unwrap();
+    assert_eq!(rig.reply(held), Some(Ok(Reply::Done)));
+    assert_eq!(texts(&rig.drain("q")), ["a", "b"]);
+}
