@@ -9,6 +9,7 @@ mod http;
 mod inventory;
 mod listener;
 mod mastership;
+mod reload;
 mod serve;
 mod signals;
 

@@ -8,6 +8,7 @@ use ferrymq_broker::{Broker, BrokerError};
 use ferrymq_store::Scratch;
 use futures_util::future::OptionFuture;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::Signal;
 use tokio::task::{JoinError, JoinHandle};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -15,9 +16,9 @@ use tracing::{info, warn};
 
 use crate::clients::Clients;
 use crate::config::Config;
-use crate::http;
 use crate::listener::{self, BindError};
 use crate::mastership::{self, Mastership, Ports};
+use crate::{http, reload};
 
 /// Open files kept for the store, the peers and HTTP, so that clients cannot starve them.
 const FILES_RESERVED: u64 = 512;
@@ -44,7 +45,7 @@ pub enum Error {
     StopTimeout,
 }
 
-pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
+pub async fn run(config: Config, hangups: Signal, stop: CancellationToken) -> Result<(), Error> {
     let connections = fit_to_open_files(config.connections);
     let listen = &config.listen;
     let client_ports = Clients::bind(listen).await?;
@@ -77,7 +78,10 @@ pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
         clients: clients.clone(),
         network,
         standing: OnceLock::new(),
+        sessions: Default::default(),
+        reloads: Arc::default(),
     });
+    tokio::spawn(reload::run(config.clone(), broker.clone(), view.reloads.clone(), hangups));
     let api = http::Server::new(view.clone());
     if let Some(listener) = http {
         tokio::spawn(api.clone().listen(listener));

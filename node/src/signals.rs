@@ -2,9 +2,9 @@
 
 use std::{io, thread};
 
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tracing::{info, warn};
+use tracing::info;
 
 /// A token that SIGTERM or SIGINT cancels, as does the end of standard input if `supervised`.
 pub fn stop_request(supervised: bool) -> io::Result<CancellationToken> {
@@ -31,13 +31,7 @@ pub fn stop_request(supervised: bool) -> io::Result<CancellationToken> {
     Ok(stop)
 }
 
-/// Keeps SIGHUP from ending the process.
-pub fn survive_hangup() -> io::Result<()> {
-    let mut hangup = signal(SignalKind::hangup())?;
-    tokio::spawn(async move {
-        while hangup.recv().await.is_some() {
-            warn!("ignored SIGHUP: restart the node to apply changes to its configuration");
-        }
-    });
-    Ok(())
+/// From now on SIGHUP does not end the process.
+pub fn hangups() -> io::Result<Signal> {
+    signal(SignalKind::hangup())
 }

@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 pub use cluster::{Builder, Cluster, failover_url};
-pub use node::{Node, Port, http_get, http_get_within};
+pub use node::{Node, Port, WATCHER, http_get, http_get_within};
 pub use process::Process;
 pub use proxy::Proxy;
 pub use python::python;

@@ -14,6 +14,10 @@ use crate::{PATIENCE, Process, Signal, ferrymq, wait_for, wait_until};
 
 const HTTP_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// For the configuration of a broker whose HTTP port asks for a login: the user that the harness looks on as.
+pub const WATCHER: &str = "[[user]]\nname = 'watcher'\npassword = 'watching'\nrole = 'viewer'";
+const WATCHER_LOGIN: &str = "Basic d2F0Y2hlcjp3YXRjaGluZw==";
+
 /// A loopback port that stays free for as long as this lives, however often a node restarts on it.
 ///
 /// The socket is bound but does not listen. Linux then gives the port to no other test and to no outgoing
@@ -39,7 +43,11 @@ pub fn http_get(url: &str) -> Option<(u16, Value)> {
 }
 
 pub fn http_get_within(timeout: Duration, url: &str) -> Option<(u16, Value)> {
-    let request = ureq::get(url).config().proxy(None).http_status_as_error(false);
+    let request = ureq::get(url)
+        .header("authorization", WATCHER_LOGIN)
+        .config()
+        .proxy(None)
+        .http_status_as_error(false);
     let mut response = request.timeout_global(Some(timeout)).build().call().ok()?;
     let body = response.body_mut().read_to_string().ok()?;
     Some((response.status().as_u16(), serde_json::from_str(&body).unwrap_or(Value::String(body))))

@@ -4,7 +4,7 @@
 
 use ferrymq_proto::record as pb;
 use rustc_hash::FxHashMap;
-use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128, xxh3_128_with_seed};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128_with_seed};
 
 use crate::Destination;
 use crate::message::{Head, MessageId, Value};
@@ -24,16 +24,18 @@ pub(crate) struct Stamp {
 }
 
 impl Stamp {
-    /// By its producer's sequence number, and by the application's key, which counts for one destination.
-    pub fn all_of(head: &Head) -> impl Iterator<Item = Self> + use<> {
+    /// By its producer's sequence number, which counts for one user, and by the application's key, which counts for
+    /// one destination.
+    pub fn all_of(head: &Head, user: &str) -> impl Iterator<Item = Self> + use<> {
         let key = match head.properties.get(DEDUPLICATION_KEY) {
             Some(Value::Text(key)) if !key.is_empty() => Some(Self::within(key, &head.destination, 0, 0)),
             _ => None,
         };
         let MessageId { producer, sequence, .. } = &head.id;
+        let seed = if user.is_empty() { 0 } else { xxh3_64(user.as_bytes()) };
         // A message for an exchange is numbered by its gateway, so a resend never has the same number.
         let numbered = (!producer.is_empty() && head.route.is_none())
-            .then(|| Self { producer: xxh3_128(producer.as_bytes()), sequence: *sequence });
+            .then(|| Self { producer: xxh3_128_with_seed(producer.as_bytes(), seed), sequence: *sequence });
         numbered.into_iter().chain(key)
     }
 

@@ -158,6 +158,25 @@ pub struct Client {
     pub reconnects: bool,
     /// This is such a reconnect, so commands may be replays.
     pub resumed: bool,
+    /// Set by the runtime, whatever a gateway puts here.
+    pub login: Login,
+}
+
+impl Client {
+    pub(crate) fn checked_user(&self) -> Option<&str> {
+        self.user.as_deref().filter(|_| self.login == Login::Checked)
+    }
+}
+
+/// What a connection's [`Client::user`] is worth.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Login {
+    /// The broker had no users to check it against.
+    #[default]
+    Unchecked,
+    Checked,
+    /// The connection is the node's own, and no permission applies to it.
+    Trusted,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -3,6 +3,7 @@
 //! [`Core`] says how to drive it, and [`command`] what gateways can ask of it. Inside, `durable` is the replicated
 //! state and `master` the rules.
 
+pub mod access;
 mod audit;
 mod backlog;
 pub mod bridge;

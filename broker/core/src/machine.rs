@@ -56,6 +56,16 @@ impl Core {
         }
     }
 
+    /// Takes new users, permissions, policies, virtual topics and composites. The name and the limits stay.
+    pub fn reconfigure(&mut self, settings: Settings) {
+        let (broker_name, limits) = (self.settings.broker_name.clone(), self.settings.limits.clone());
+        let settings = Arc::new(Settings { broker_name, limits, ..settings });
+        self.settings = Arc::clone(&settings);
+        if let Some(master) = self.master() {
+            master.reconfigure(settings);
+        }
+    }
+
     pub fn set_time(&mut self, now: Timestamp) {
         self.now = now;
         if let Some(master) = self.master() {

@@ -34,6 +34,9 @@ pub enum Refusal {
     /// The name is reserved, or what it names may not be used in this way.
     #[error("{0}")]
     Forbidden(String),
+    /// The user lacks a permission.
+    #[error("{0}")]
+    Denied(String),
     /// The command makes no sense in this state.
     #[error("{0}")]
     IllegalState(String),

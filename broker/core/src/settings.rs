@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::Destination;
+use crate::access::Access;
 use crate::selector::Selector;
 
 #[derive(Clone, Debug)]
@@ -12,6 +13,7 @@ pub struct Settings {
     pub policies: Vec<PolicyRule>,
     pub virtual_topics: Vec<VirtualTopic>,
     pub composites: Vec<Composite>,
+    pub access: Access,
 }
 
 impl Settings {
@@ -23,6 +25,7 @@ impl Settings {
             policies: Vec::new(),
             virtual_topics: vec![VirtualTopic::default()],
             composites: Vec::new(),
+            access: Access::default(),
         }
     }
 
@@ -84,7 +87,7 @@ impl Default for Limits {
 macro_rules! policy_keys {
     ($($(#[$doc:meta])* $key:ident: $type:ty = $default:expr,)+) => {
         /// One `[[policy]]` table. A key that is `None` is left to less specific rules.
-        #[derive(Clone, Debug, Default)]
+        #[derive(Clone, Debug, Default, PartialEq)]
         pub struct PolicyRule {
             /// A queue pattern, which covers temporary queues too, or a topic pattern, whose keys apply to each
             /// subscription on its own.
@@ -179,7 +182,7 @@ pub enum WhenFull {
 }
 
 /// Copies what is sent to a topic into every existing queue named `prefix` + the topic's name.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct VirtualTopic {
     /// A topic pattern.
     pub topic: String,

@@ -177,6 +177,11 @@ impl QueueOptions {
         !self.exclusive && (self.durable || !self.auto_delete)
     }
 
+    /// The lower of its own limit on deliveries and a policy's.
+    pub(crate) fn deliveries_within(&self, policy: u32) -> u32 {
+        self.delivery_limit.map_or(policy, |limit| policy.min(limit.saturating_add(1)))
+    }
+
     pub(crate) fn difference(&self, current: &Self) -> Option<(&'static str, String)> {
         first_difference!(self, current, durable "durable", auto_delete "auto_delete", quorum "x-queue-type",
             message_ttl "x-message-ttl", expires "x-expires", max_length "x-max-length",
@@ -187,7 +192,7 @@ impl QueueOptions {
             consumer_timeout "x-consumer-timeout")
     }
 
-    pub(crate) fn record(&self, queue: u64) -> pb::Declaration {
+    pub(crate) fn record(&self, queue: u64, declarer: &str) -> pb::Declaration {
         let millis = |duration: Option<Duration>| duration.map(|duration| duration.as_millis() as u64);
         let overflow = match self.overflow {
             Overflow::DropHead => declaration::Overflow::DropHead,
@@ -196,6 +201,7 @@ impl QueueOptions {
         };
         pb::Declaration {
             queue,
+            declarer: declarer.to_owned(),
             durable: self.durable,
             auto_delete: self.auto_delete,
             quorum: self.quorum,

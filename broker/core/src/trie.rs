@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(crate) struct Trie<T> {
     values: BTreeSet<T>,
     children: HashMap<Box<str>, Trie<T>>,
@@ -54,6 +54,24 @@ impl<T: Ord + Copy> Trie<T> {
         found
     }
 
+    /// Whether one pattern matches all that `name` does, which may be a pattern itself.
+    pub fn covers(&self, name: &str) -> bool {
+        self.covers_rest(name.split('.'))
+    }
+
+    fn covers_rest(&self, mut segments: std::str::Split<'_, char>) -> bool {
+        self.children.contains_key(">")
+            || match segments.next() {
+                None => !self.values.is_empty(),
+                Some(">") => false,
+                Some(segment) => {
+                    let keys = (segment != "*").then_some(segment).into_iter().chain(["*"]);
+                    keys.filter_map(|key| self.children.get(key))
+                        .any(|child| child.covers_rest(segments.clone()))
+                }
+            }
+    }
+
     fn collect(&self, mut segments: std::str::Split<'_, char>, found: &mut Vec<T>) {
         found.extend(self.children.get(">").iter().flat_map(|rest| &rest.values));
         let Some(segment) = segments.next() else { return found.extend(&self.values) };
@@ -68,6 +86,33 @@ impl<T: Ord + Copy> Trie<T> {
 mod tests {
     use super::*;
     use crate::destination::pattern_matches;
+
+    #[test]
+    fn a_pattern_is_covered_exactly_when_all_its_names_are() {
+        let all = |from: &[&str], segments: usize| {
+            let longer = |names: &Vec<String>| {
+                Some(
+                    names
+                        .iter()
+                        .flat_map(|name| from.iter().map(move |last| format!("{name}.{last}")))
+                        .collect(),
+                )
+            };
+            let first = from.iter().map(|name| (*name).to_owned()).collect();
+            Vec::from_iter(std::iter::successors(Some(first), longer).take(segments).flatten())
+        };
+        let (patterns, names) = (all(&["a", "*", ">"], 3), all(&["a", "b"], 4));
+        for granted in &patterns {
+            let mut trie = Trie::default();
+            trie.insert(granted, ());
+            // No name is empty, so `*.>` matches all that `>` does, though it is not taken to cover it.
+            for wanted in patterns.iter().filter(|it| !it.starts_with('>') || !granted.starts_with("*.>")) {
+                let mut matched = names.iter().filter(|name| pattern_matches(wanted, name));
+                let expected = matched.all(|name| pattern_matches(granted, name));
+                assert_eq!(trie.covers(wanted), expected, "{granted} over {wanted}");
+            }
+        }
+    }
 
     #[test]
     fn agrees_with_matching_each_pattern_and_empties_again() {

@@ -5,6 +5,7 @@
 
 mod driver;
 mod link;
+mod logins;
 mod reader;
 mod users;
 
@@ -22,7 +23,8 @@ use ferrymq_store::Scratch;
 use tokio::sync::{mpsc, oneshot, watch};
 
 pub use link::{Closed, Commands, Events, Link};
-pub use users::{LoginRefused, Password, Secret, Users};
+pub use logins::{Credentials, LoggedIn, LoginRefused, Logins};
+pub use users::{Account, Edition, Password, Role, Secret, Users};
 
 /// The node cannot go on serving.
 #[derive(Debug, thiserror::Error)]
@@ -53,7 +55,8 @@ pub struct Broker {
     host: Host,
     mailbox: mpsc::UnboundedSender<Input>,
     serving: watch::Receiver<Option<Epoch>>,
-    users: Arc<Users>,
+    logins: Arc<Logins>,
+    certified: Option<Arc<str>>,
 }
 
 impl Broker {
@@ -77,12 +80,33 @@ impl Broker {
         let (mailbox, inputs) = mpsc::unbounded_channel();
         let (announce, serving) = watch::channel(None);
         let driver = driver::Driver::new(host.clone(), settings, scratch, mailbox.clone(), announce);
-        (Self { host, mailbox, serving, users: Arc::default() }, driver.run(events, inputs))
+        (Self { host, mailbox, serving, logins: Arc::default(), certified: None }, driver.run(events, inputs))
     }
 
-    /// Makes the links of this handle and its clones ask for a login.
+    /// Makes links ask for a login. The core's settings must name the same users.
     pub fn with_users(self, users: Arc<Users>) -> Self {
-        Self { users, ..self }
+        self.logins.replace(users);
+        self
+    }
+
+    /// A handle for one connection, whose client has shown a verified certificate of this name.
+    pub fn certified(&self, name: Option<Arc<str>>) -> Self {
+        Self { certified: name, ..self.clone() }
+    }
+
+    /// See [`Core::reconfigure`]. The core hears first, so it knows every user who can log in.
+    pub async fn reconfigure(&self, settings: Settings, users: Arc<Users>) {
+        let logins = self.logins.clone();
+        let change = move |core: &mut Core, done: oneshot::Sender<()>| {
+            core.reconfigure(settings);
+            logins.replace(users);
+            drop(done);
+        };
+        self.ask(|done| Input::Inspect(Box::new(move |core| change(core, done)))).await;
+    }
+
+    pub fn logins(&self) -> &Logins {
+        &self.logins
     }
 
     pub fn host(&self) -> &Host {
@@ -90,7 +114,7 @@ impl Broker {
     }
 
     pub fn has_users(&self) -> bool {
-        !self.users.is_empty()
+        !self.logins.users().is_empty()
     }
 
     /// The epoch that this node is serving as master, if any.
@@ -101,11 +125,18 @@ impl Broker {
     /// `None` unless serving. The link lasts no longer than the epoch, and begins with [`Commands::log_in`].
     pub async fn connect(&self) -> Option<Link> {
         let mut link = self.connect_trusted().await?;
-        link.commands.require_login(&self.users);
+        link.commands.require_login(self.logins.clone(), self.certified.clone());
         Some(link)
     }
 
-    /// For what the node does of its own accord, such as dialing a bridge. It needs no login.
+    /// For what the node does of its own accord, but within the permissions of this user.
+    pub async fn connect_as(&self, user: &str) -> Option<Link> {
+        let mut link = self.connect_trusted().await?;
+        link.commands.act_as(user);
+        Some(link)
+    }
+
+    /// For what the node does of its own accord, such as dialing a bridge. It needs no login or permission.
     pub async fn connect_trusted(&self) -> Option<Link> {
         self.ask(Input::Connect).await
     }

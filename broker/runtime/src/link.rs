@@ -6,18 +6,18 @@
 use std::collections::VecDeque;
 use std::fmt::Display;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrymq_core::Request;
 use ferrymq_core::bridge::BridgeCommand;
-use ferrymq_core::command::{Command, ConnectionId, Delivery, Event, RequestId};
+use ferrymq_core::command::{Command, ConnectionId, Delivery, Event, Login, RequestId};
 use ferrymq_core::message::{Locator, Message};
 use ferrymq_log::Epoch;
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, watch};
 
 use crate::reader::Reader;
-use crate::{BrokerError, Input, LoginRefused, Users};
+use crate::{BrokerError, Credentials, Input, LoginRefused, Logins};
 
 const BUDGET_BYTES: usize = 4 << 20;
 /// What joining adds: a bridge serves many destinations, and those that are held must not stop the rest.
@@ -74,7 +74,7 @@ impl Outlet {
             mailbox: mailbox.clone(),
         };
         let commands =
-            Commands { id, mailbox, budget: Arc::clone(&budget), users: None, may_open: false.into() };
+            Commands { id, mailbox, budget: Arc::clone(&budget), opener: Opener::Node, certified: None };
         (Self { events: sender, budget, _alive: alive }, Link { broker_id, epoch, commands, events })
     }
 
@@ -98,17 +98,33 @@ pub struct Commands {
     id: ConnectionId,
     mailbox: mpsc::UnboundedSender<Input>,
     budget: Arc<Semaphore>,
-    /// `None` if no login is needed.
-    users: Option<Arc<Users>>,
-    may_open: AtomicBool,
+    opener: Opener,
+    certified: Option<Arc<str>>,
+}
+
+/// Whom a [`Command::Open`] speaks for.
+enum Opener {
+    Node,
+    NodeAs(String),
+    /// With the user who has just logged in.
+    Client(Arc<Logins>, Mutex<Option<String>>),
 }
 
 impl Commands {
-    pub(crate) fn require_login(&mut self, users: &Arc<Users>) {
-        self.users = (!users.is_empty()).then(|| Arc::clone(users));
+    pub(crate) fn require_login(&mut self, logins: Arc<Logins>, certified: Option<Arc<str>>) {
+        (self.opener, self.certified) = (Opener::Client(logins, None.into()), certified);
     }
 
-    /// Must succeed before each [`Command::Open`], which otherwise fails as [`Closed`]. A refusal has been logged
+    pub(crate) fn act_as(&mut self, user: &str) {
+        self.opener = Opener::NodeAs(user.to_owned());
+    }
+
+    /// The name in the client's verified certificate.
+    pub fn certified(&self) -> Option<&str> {
+        self.certified.as_deref()
+    }
+
+    /// Must succeed before each [`Command::Open`], which the core otherwise refuses. A refusal has been logged
     /// and delayed: tell the client, and close its socket.
     pub async fn log_in(
         &self,
@@ -116,16 +132,20 @@ impl Commands {
         user: Option<&str>,
         password: Option<&str>,
     ) -> Result<(), LoginRefused> {
-        let Some(users) = &self.users else { return Ok(()) };
-        let verdict = users.check(peer, user, password).await;
-        self.may_open.store(verdict.is_ok(), Ordering::Relaxed);
-        verdict
+        if let Opener::Client(logins, logged_in) = &self.opener
+            && !logins.users().is_empty()
+        {
+            let verdict =
+                logins.check(peer, Credentials { user, password, certified: self.certified() }).await;
+            *logged_in.lock() = Some(verdict?.user);
+        }
+        Ok(())
     }
 
     /// Waits while the connection has too much unfinished work: keep taking [`Events`] meanwhile. A cancelled call
     /// sends nothing.
-    pub async fn send(&self, request: Option<RequestId>, command: Command) -> Result<(), Closed> {
-        let size = match &command {
+    pub async fn send(&self, request: Option<RequestId>, mut command: Command) -> Result<(), Closed> {
+        let size = match &mut command {
             Command::Send { message, .. } | Command::Bridge(BridgeCommand::Transfer { message, .. }) => {
                 message.size()
             }
@@ -133,8 +153,15 @@ impl Commands {
                 self.budget.add_permits(BRIDGE_BUDGET_BYTES);
                 0
             }
-            Command::Open(_) if self.users.is_some() && !self.may_open.swap(false, Ordering::Relaxed) => {
-                return Err(Closed);
+            Command::Open(client) => {
+                let (user, otherwise) = match &self.opener {
+                    Opener::Node => (None, Login::Trusted),
+                    Opener::NodeAs(user) => (Some(user.clone()), Login::Unchecked),
+                    Opener::Client(_, logged_in) => (logged_in.lock().take(), Login::Unchecked),
+                };
+                client.login = if user.is_some() { Login::Checked } else { otherwise };
+                client.user = user.or(client.user.take());
+                0
             }
             _ => 0,
         };

@@ -1,24 +1,20 @@
-//! Who may log in: the one check behind every protocol, bridge and relayed connection.
+//! The users of one version of the configuration, and how their passwords are checked.
 //!
-//! A hash is computed off the async threads, a few at a time, and only until its user has first logged in. So the
-//! thousands of logins after a failover cost one hash for each user.
+//! A hash is computed off the async threads, a few at a time, and its verdict is remembered. So the thousands of
+//! logins after a failover cost one hash for each user, and one more for each stale password among them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::fmt;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use argon2::{Algorithm, Argon2, Params, PasswordHash, PasswordHasher, PasswordVerifier, Version};
 use blake2::{Blake2s256, Digest};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::task::spawn_blocking;
-use tokio::time::sleep;
-use tracing::warn;
 
 const HASHES_AT_ONCE: usize = 2;
 const HASH_KIB_MAX: u32 = 1 << 20;
-/// Slows down guessing, and clients that reconnect in a loop.
-const REFUSAL_DELAY: Duration = Duration::from_millis(250);
+const WRONG_PASSWORDS_KEPT: usize = 64;
 
 /// Text that no log or error shows.
 #[derive(Clone, PartialEq, Eq)]
@@ -38,8 +34,14 @@ impl Password {
     }
 }
 
+/// Changes when a secret does, and is the same on every node. It is as confidential as the secret.
+pub type Edition = [u8; 32];
+
 /// What a user's password is checked against.
-pub struct Secret(Kind);
+pub struct Secret {
+    edition: Edition,
+    kind: Kind,
+}
 
 enum Kind {
     Password(Password),
@@ -48,7 +50,7 @@ enum Kind {
 
 impl Secret {
     pub fn password(password: Password) -> Self {
-        Self(Kind::Password(password))
+        Self { edition: Blake2s256::digest(&password.0).into(), kind: Kind::Password(password) }
     }
 
     /// `None` unless it is a complete Argon2 hash in PHC form that takes at most 1 GiB to check.
@@ -57,16 +59,27 @@ impl Secret {
         Algorithm::try_from(hash.algorithm.as_str()).ok()?;
         hash.version.map(Version::try_from).transpose().ok()?;
         let is_usable = Params::try_from(&hash).ok()?.m_cost() <= HASH_KIB_MAX && hash.hash.is_some();
-        is_usable.then(|| Self(Kind::Hash(hash.into())))
+        is_usable.then(|| Self { edition: Blake2s256::digest(text).into(), kind: Kind::Hash(hash.into()) })
     }
 }
 
-/// The same for an unknown user as for a wrong password.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the user name or the password is wrong")]
-pub struct LoginRefused;
+/// What a user may do on the HTTP port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    Viewer,
+    Admin,
+}
 
-/// With none, any login is accepted.
+/// One `[[user]]` table, apart from its groups.
+#[derive(Default)]
+pub struct Account {
+    /// Any of them will do.
+    pub secrets: Vec<Secret>,
+    /// Whether a verified client certificate of the user's name will do.
+    pub certificate: bool,
+    pub role: Option<Role>,
+}
+
 pub struct Users {
     by_name: HashMap<String, Arc<User>>,
     /// Makes fingerprints unpredictable, so the time that comparing them takes tells nothing.
@@ -74,11 +87,28 @@ pub struct Users {
     hashing: Arc<Semaphore>,
 }
 
+type Fingerprint = [u8; 32];
+
 struct User {
-    /// Of the right password, once that is known.
-    fingerprint: OnceLock<[u8; 32]>,
-    /// Locked while it is being checked, so that one user's logins hold up no other's.
-    hash: Option<Arc<Mutex<PasswordHash>>>,
+    /// Each with the fingerprint of its password, once that is known.
+    secrets: Vec<(Secret, OnceLock<Fingerprint>)>,
+    /// The latest passwords that matched no hash. Locked during a check, so one user's logins hold up no other's.
+    wrong: Arc<Mutex<VecDeque<Fingerprint>>>,
+    certificate: bool,
+    role: Option<Role>,
+}
+
+impl User {
+    fn recognises(&self, offered: &Fingerprint) -> Option<Edition> {
+        self.secrets.iter().find(|(_, known)| known.get() == Some(offered)).map(|(secret, _)| secret.edition)
+    }
+
+    fn unmatched_hashes(&self) -> impl Iterator<Item = (&PasswordHash, &OnceLock<Fingerprint>)> {
+        self.secrets.iter().filter_map(|(secret, known)| match &secret.kind {
+            Kind::Hash(hash) if known.get().is_none() => Some((&**hash, known)),
+            _ => None,
+        })
+    }
 }
 
 impl fmt::Debug for Users {
@@ -94,66 +124,78 @@ impl Default for Users {
 }
 
 impl Users {
-    pub fn new(users: impl IntoIterator<Item = (String, Secret)>) -> Self {
+    pub fn new(users: impl IntoIterator<Item = (String, Account)>) -> Self {
         let mut key = [0; 32];
         getrandom::fill(&mut key).expect("the system has random numbers");
-        let user = |Secret(kind)| match kind {
+        let prepare = |secret: Secret| match &secret.kind {
             Kind::Password(password) => {
-                User { fingerprint: fingerprint(&key, &password.0).into(), hash: None }
+                let known = fingerprint(&key, &password.0).into();
+                (secret, known)
             }
-            Kind::Hash(hash) => User { fingerprint: OnceLock::new(), hash: Some(Mutex::new(*hash).into()) },
+            Kind::Hash(_) => (secret, OnceLock::new()),
         };
-        let by_name = users.into_iter().map(|(name, secret)| (name, Arc::new(user(secret)))).collect();
-        Self { by_name, key, hashing: Semaphore::new(HASHES_AT_ONCE).into() }
+        let user = |(name, Account { secrets, certificate, role })| {
+            let secrets = secrets.into_iter().map(prepare).collect();
+            (name, Arc::new(User { secrets, wrong: Arc::default(), certificate, role }))
+        };
+        Self {
+            by_name: users.into_iter().map(user).collect(),
+            key,
+            hashing: Semaphore::new(HASHES_AT_ONCE).into(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
         self.by_name.is_empty()
     }
 
-    /// Logs a refusal. An unknown name is left out of the log: it may be a password in the wrong field.
-    pub(crate) async fn check(
-        &self,
-        peer: impl fmt::Display,
-        name: Option<&str>,
-        password: Option<&str>,
-    ) -> Result<(), LoginRefused> {
-        if self.is_empty() {
-            return Ok(());
-        }
-        let delay = sleep(REFUSAL_DELAY);
-        match name.filter(|name| !name.is_empty()).map(|name| (name, self.by_name.get(name))) {
-            Some((_, Some(user))) if self.accepts(user, password.unwrap_or_default()).await => return Ok(()),
-            Some((name, Some(_))) => warn!(%peer, user = name, "refused a login: the password is wrong"),
-            Some((_, None)) => warn!(%peer, "refused a login: no [[user]] has that name"),
-            None => warn!(%peer, "refused a login: it names no user"),
-        }
-        delay.await;
-        Err(LoginRefused)
+    /// Whether the HTTP port asks for a login.
+    pub fn has_roles(&self) -> bool {
+        self.by_name.values().any(|user| user.role.is_some())
     }
 
-    async fn accepts(&self, user: &Arc<User>, password: &str) -> bool {
-        let offered = fingerprint(&self.key, password);
-        if let (None, Some(hash)) = (user.fingerprint.get(), &user.hash) {
-            let hash = Arc::clone(hash).lock_owned().await;
-            if user.fingerprint.get().is_none() {
+    pub fn role(&self, name: &str) -> Option<Role> {
+        self.by_name.get(name)?.role
+    }
+
+    pub fn editions(&self, name: &str) -> impl Iterator<Item = Edition> {
+        self.by_name.get(name).into_iter().flat_map(|user| &user.secrets).map(|(secret, _)| secret.edition)
+    }
+
+    /// `None` if there is no such user.
+    pub(crate) fn takes_certificate(&self, name: &str) -> Option<bool> {
+        self.by_name.get(name).map(|user| user.certificate)
+    }
+
+    /// Which of the user's secrets the password matches.
+    pub(crate) async fn check(&self, name: &str, password: &str) -> Option<Edition> {
+        let (user, offered) = (self.by_name.get(name)?, fingerprint(&self.key, password));
+        let needs_hashing =
+            || user.recognises(&offered).is_none() && user.unmatched_hashes().next().is_some();
+        if needs_hashing() {
+            let mut wrong = Arc::clone(&user.wrong).lock_owned().await;
+            if needs_hashing() && !wrong.contains(&offered) {
                 let permit = Arc::clone(&self.hashing).acquire_owned().await;
                 let (user, password) = (Arc::clone(user), password.to_owned());
                 // The work counts, and is counted, even if the client gives up waiting.
                 let verify = spawn_blocking(move || {
-                    if Argon2::default().verify_password(password.as_bytes(), &*hash).is_ok() {
-                        user.fingerprint.get_or_init(|| offered);
+                    let fits = |hash| Argon2::default().verify_password(password.as_bytes(), hash).is_ok();
+                    if let Some((_, known)) = user.unmatched_hashes().find(|(hash, _)| fits(*hash)) {
+                        known.get_or_init(|| offered);
+                    } else {
+                        wrong.truncate(WRONG_PASSWORDS_KEPT - 1);
+                        wrong.push_front(offered);
                     }
-                    drop((permit, hash));
+                    drop(permit);
                 });
                 verify.await.ok();
             }
         }
-        user.fingerprint.get() == Some(&offered)
+        user.recognises(&offered)
     }
 }
 
-fn fingerprint(key: &[u8; 32], password: &str) -> [u8; 32] {
+fn fingerprint(key: &[u8; 32], password: &str) -> Fingerprint {
     Blake2s256::new().chain_update(key).chain_update(password).finalize().into()
 }
 
@@ -167,39 +209,47 @@ mod tests {
     const HASH: &str = "$argon2id$v=19$m=256,t=2,p=1$c29tZXNhbHQ$nf65EOgLrQMR/uIPnA4rEsF5h7TKyQwu9U1bMCHGi/4";
 
     fn users() -> Users {
-        let plain = Secret::password(Password(" sésame".into()));
-        Users::new([("plain".into(), plain), ("hashed".into(), Secret::hash(HASH).unwrap())])
+        let (plain, hashed) =
+            (|| Secret::password(Password(" sésame".into())), || Secret::hash(HASH).unwrap());
+        let users = [("plain", vec![plain()]), ("hashed", vec![hashed()]), ("both", vec![hashed(), plain()])];
+        Users::new(users.map(|(name, secrets)| (name.to_owned(), Account { secrets, ..Account::default() })))
     }
 
     #[tokio::test]
     async fn only_the_exact_name_and_password_are_accepted() {
         let users = users();
-        let check = |name, password| users.check("peer", name, password);
         let wrong = [
-            (None, None),
-            (Some("plain"), None),
-            (Some("plain"), Some("sésame")),
-            (Some("Plain"), Some(" sésame")),
-            (Some("plain"), Some("password")),
-            (Some("hashed"), Some("")),
-            (Some("hashed"), Some(HASH)),
+            ("plain", ""),
+            ("plain", "sésame"),
+            ("Plain", " sésame"),
+            ("plain", "password"),
+            ("hashed", ""),
+            ("hashed", HASH),
+            ("both", ""),
         ];
         for _before_and_after_the_hash_has_matched in 0..2 {
-            let verdicts =
-                futures_util::future::join_all(wrong.map(|(name, password)| check(name, password)));
-            assert_eq!(verdicts.await, [Err(LoginRefused); 7]);
-            assert_eq!(check(Some("plain"), Some(" sésame")).await, Ok(()));
-            assert_eq!(check(Some("hashed"), Some("password")).await, Ok(()));
+            for (name, password) in wrong {
+                assert_eq!(users.check(name, password).await, None, "{name} {password}");
+            }
+            let editions = [users.check("hashed", "password").await, users.check("plain", " sésame").await];
+            assert_eq!(
+                editions,
+                [users.check("both", "password").await, users.check("both", " sésame").await]
+            );
+            assert_eq!(editions[..], Vec::from_iter(users.editions("both").map(Some)));
         }
-        assert_eq!(Users::default().check("peer", None, None).await, Ok(()));
     }
 
     #[tokio::test]
-    async fn a_user_that_has_logged_in_waits_for_no_hash() {
+    async fn a_password_that_has_been_judged_waits_for_no_hash() {
         let users = users();
-        users.check("peer", Some("hashed"), Some("password")).await.unwrap();
+        let right = users.check("hashed", "password").await;
+        users.check("both", "stale").await;
         let _busy = users.hashing.acquire_many(HASHES_AT_ONCE as u32).await;
-        assert_eq!(users.check("peer", Some("hashed"), Some("password")).now_or_never(), Some(Ok(())));
+        assert!(right.is_some());
+        assert_eq!(users.check("hashed", "password").now_or_never(), Some(right));
+        assert_eq!(users.check("both", "stale").now_or_never(), Some(None));
+        assert_eq!(users.check("both", "new to it").now_or_never(), None);
     }
 
     #[test]

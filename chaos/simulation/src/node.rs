@@ -110,6 +110,7 @@ fn bridge_to(world: &World, broker: usize) -> Bridge {
         remotes: vec![url.parse().expect("the URL is well formed")],
         rules,
         login: None,
+        local_user: None,
     }
 }
 

@@ -86,7 +86,11 @@ impl Dialer {
 
     /// Makes a link through one node and carries it. Returns whether it lasted long enough to end an outage.
     async fn call(&self, end: &End, node: &str) -> Result<bool, Ending> {
-        let mut carrier = Carrier::new(&self.network, self.network.broker.connect_trusted().await)?;
+        let link = match &self.bridge.local_user {
+            Some(user) => self.network.broker.connect_as(user).await,
+            None => self.network.broker.connect_trusted().await,
+        };
+        let mut carrier = Carrier::new(&self.network, link)?;
         let Bridge { name, rules, login, .. } = self.bridge.clone();
         let (user, password) = login.map(|(user, password)| (user, password.0)).unzip();
         let (writer, frames) = Writer::new();

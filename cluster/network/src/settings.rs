@@ -23,4 +23,6 @@ pub struct Bridge {
     pub rules: Rules,
     /// A user of the remote brokers, and its password.
     pub login: Option<(String, Password)>,
+    /// A user of this broker, whose permissions limit what the bridge takes and brings here.
+    pub local_user: Option<String>,
 }

@@ -83,7 +83,7 @@ impl Exception {
 impl From<Refusal> for Exception {
     fn from(refusal: Refusal) -> Self {
         let code = match refusal {
-            Refusal::Forbidden(_) => Code::AccessRefused,
+            Refusal::Forbidden(_) | Refusal::Denied(_) => Code::AccessRefused,
             Refusal::InvalidDestination(_) => Code::NotFound,
             Refusal::Locked(_) => Code::ResourceLocked,
             _ => Code::PreconditionFailed,

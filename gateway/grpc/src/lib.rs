@@ -3,6 +3,7 @@
 //! A [`Gateway`] speaks HTTP/2 on each stream it is given. Every `Session` call on it is one connection to the core,
 //! whose requests and events it translates. It holds no messaging rules.
 
+mod allowance;
 mod codec;
 mod message;
 mod request;
@@ -26,6 +27,7 @@ use tonic::service::Routes;
 use tonic_health::server::health_reporter;
 use tower::ServiceExt;
 
+use crate::allowance::Allowance;
 use crate::codec::SessionService;
 
 /// What one call may send ahead of the broker's reading.
@@ -112,6 +114,12 @@ impl Gateway {
             request.extensions_mut().insert(peer);
             request
         });
+        let (lifted, (read, write)) = (Arc::new(AtomicBool::new(false)), tokio::io::split(stream));
+        let stream = tokio::io::join(Allowance::new(read, lifted.clone()), write);
+        let login = async {
+            logged_in.notified().await;
+            lifted.store(true, Ordering::Relaxed);
+        };
         let connection = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
             .initial_stream_window_size(WINDOW_BYTES)
@@ -126,7 +134,7 @@ impl Gateway {
         let is_grpc = || is_grpc.load(Ordering::Relaxed);
         let ended = tokio::select! {
             biased;
-            Err(_) = timeout(self.login_timeout, logged_in.notified()) => match is_grpc() {
+            Err(_) = timeout(self.login_timeout, login) => match is_grpc() {
                 true => None,
                 false => return Err(ConnectionError::NoCall(self.login_timeout)),
             },

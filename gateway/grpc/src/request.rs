@@ -44,6 +44,7 @@ impl Translator {
             address: peer.to_string(),
             reconnects: !session_id.is_empty(),
             resumed: open.resumed,
+            ..Client::default()
         };
         Ok((Self { session_id, unique, unnumbered: 0, last_subscription: None }, Command::Open(client)))
     }
@@ -170,6 +171,7 @@ pub(crate) fn reply(id: u64, refusal: Option<Refusal>) -> pb::response::Kind {
 fn code(refusal: &Refusal) -> Code {
     match refusal {
         Refusal::IllegalState(_) | Refusal::Forbidden(_) => Code::InvalidRequest,
+        Refusal::Denied(_) => Code::PermissionDenied,
         Refusal::InvalidDestination(_) => Code::InvalidDestination,
         Refusal::InvalidSelector(_) => Code::InvalidSelector,
         Refusal::InvalidMessage(_) => Code::InvalidMessage,

@@ -2,6 +2,7 @@
 
 mod bridge;
 mod cluster;
+mod credentials;
 mod node;
 mod output;
 mod remote;

@@ -54,8 +54,7 @@ impl Command {
                 let config = config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
                 start_logging()?;
                 block_on(async {
-                    signals::survive_hangup()?;
-                    Ok(serve::run(config, signals::stop_request(supervised)?).await?)
+                    Ok(serve::run(config, signals::hangups()?, signals::stop_request(supervised)?).await?)
                 })
             }
             Self::DevCluster { nodes, dir } => block_on(async {

@@ -12,6 +12,7 @@ pub use ureq::http::Method;
 use ureq::http::{Request, Response, StatusCode, Uri};
 
 use super::Failure;
+use super::credentials::Credentials;
 
 const DEFAULT_PORT: u16 = 8161;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -48,6 +49,8 @@ pub struct Remote {
     /// The HTTP address of a node.
     #[arg(long, global = true, default_value = "http://127.0.0.1:8161", value_parser = base_url)]
     url: String,
+    #[command(flatten)]
+    credentials: Credentials,
 }
 
 fn base_url(text: &str) -> Result<String, &'static str> {
@@ -110,6 +113,8 @@ impl Remote {
         let config = ureq::config::Config::builder().proxy(None).max_redirects(0).http_status_as_error(false);
         let agent = config.timeout_connect(Some(CONNECT_TIMEOUT)).timeout_global(limit).build().new_agent();
         let request = Request::builder().method(&method).uri(format!("{}{path}", self.url));
+        let request =
+            self.credentials.basic().into_iter().fold(request, |it, login| it.header("authorization", login));
         let response = match body {
             Value::Null => request.body(()).map(|request| agent.run(request)),
             _ => (request.header("content-type", "application/json").body(body.to_string()))

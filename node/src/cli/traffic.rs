@@ -43,10 +43,8 @@ struct Common {
     /// tcp://HOST:PORT, grpc://HOST:PORT, or failover:(...) of either.
     #[arg(long, visible_alias = "brokerUrl", value_name = "URL", default_value = "tcp://127.0.0.1:61616")]
     broker_url: BrokerUrl,
-    #[arg(long)]
-    user: Option<String>,
-    #[arg(long, allow_hyphen_values = true)]
-    password: Option<String>,
+    #[command(flatten)]
+    credentials: super::credentials::Credentials,
     /// queue://NAME or topic://NAME.
     #[arg(long, default_value = "queue://TEST")]
     #[arg(value_parser = |text: &str| Destination::typed(text).map(|_| text.to_owned()))]
@@ -65,7 +63,7 @@ struct Common {
 
 impl Common {
     async fn connect<W: Wire>(&self, client_id: Option<String>) -> Result<W, Failure> {
-        let (user, password) = (self.user.clone(), self.password.clone());
+        let (user, password) = (self.credentials.user.clone(), self.credentials.password());
         W::connect(self.broker_url.clone(), Options { client_id, user, password, silence_max: None }).await
     }
 

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use ferrymq_client::url::{BrokerUrl, Scheme};
+use ferrymq_core::access::Access;
 use ferrymq_core::bridge::{HOPS_MAX, Rules, Scope};
 use ferrymq_core::{Destination, DestinationKind};
 use ferrymq_network::{Bridge, NAME_BYTES_MAX};
@@ -13,10 +14,10 @@ use super::reader::{Result, Table, Value};
 const PREFETCH: u32 = 1000;
 const PREFETCH_MAX: u32 = 65535;
 
-pub(super) fn read(root: &mut Table, base: &Path) -> Result<Vec<Bridge>> {
+pub(super) fn read(root: &mut Table, base: &Path, access: &Access) -> Result<Vec<Bridge>> {
     let mut bridges: Vec<Bridge> = Vec::new();
     for mut table in root.each("bridge", Ok)? {
-        let bridge = bridge(&mut table, base)?;
+        let bridge = bridge(&mut table, base, access)?;
         if bridges.iter().any(|earlier| earlier.name == bridge.name) {
             return Err(table.blame(&["name"], "an earlier bridge has this name; give each its own"));
         }
@@ -25,7 +26,7 @@ pub(super) fn read(root: &mut Table, base: &Path) -> Result<Vec<Bridge>> {
     Ok(bridges)
 }
 
-fn bridge(table: &mut Table, base: &Path) -> Result<Bridge> {
+fn bridge(table: &mut Table, base: &Path, access: &Access) -> Result<Bridge> {
     let (name, remotes) = (table.read("name", name)?, table.read("uri", remotes)?);
     let network_ttl = table.read("network_ttl", hops)?;
     let ttls = [table.read("message_ttl", hops)?, table.read("consumer_ttl", hops)?];
@@ -47,6 +48,10 @@ fn bridge(table: &mut Table, base: &Path) -> Result<Bridge> {
         prefetch: table.read("prefetch", prefetch)?.unwrap_or(PREFETCH),
     };
     let (user, password) = (table.read("user", Value::text)?, super::users::password(table, base)?);
+    let local_user = table.read("local_user", |value| match value.text()? {
+        user if access.knows(&user) => Ok(user),
+        _ => Err(value.problem("no [[user]] has this name; add one")),
+    })?;
     table.refuse_unknown()?;
 
     if user.is_some() != password.is_some() {
@@ -68,6 +73,7 @@ fn bridge(table: &mut Table, base: &Path) -> Result<Bridge> {
         remotes: remotes.ok_or_else(|| table.problem("say where it leads: uri = \"grpc://HOST:61620\""))?,
         rules,
         login: user.zip(password),
+        local_user,
     })
 }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 
+use ferrymq_broker::Users;
 use ferrymq_stomp::Origins;
 
 use super::reader::{Result, Table, Value};
@@ -109,7 +110,7 @@ impl Listen {
     }
 }
 
-pub(super) fn read(mut table: Table, allow_anonymous: bool, has_users: bool) -> Result<Listen> {
+pub(super) fn read(mut table: Table, allow_anonymous: bool, users: &Users) -> Result<Listen> {
     for key in UNSUPPORTED {
         if let Some(value) = table.get(key).filter(|value| !matches!(value.boolean(), Ok(false))) {
             return Err(
@@ -128,9 +129,11 @@ pub(super) fn read(mut table: Table, allow_anonymous: bool, has_users: bool) -> 
             Some(value) => address(value, &host)?,
             None => Some(Address { host: host.clone(), port: default_port }),
         };
-        let remedy = match (key, has_users) {
+        let remedy = match (key, !users.is_empty()) {
             _ if allow_anonymous => None,
-            ("http", _) => Some("the HTTP port has no logins; set http = \"127.0.0.1:8161\""),
+            ("http", _) if !users.has_roles() => {
+                Some("no user has a role; give a [[user]] role = \"admin\", set http = \"127.0.0.1:8161\"")
+            }
             (_, false) => Some("there are no users; add a [[user]], listen on 127.0.0.1"),
             (_, true) => None,
         };

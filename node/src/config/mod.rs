@@ -7,7 +7,9 @@ mod bridge;
 mod ha;
 mod listen;
 mod messaging;
+mod permissions;
 mod reader;
+mod source;
 #[cfg(test)]
 mod tests;
 mod users;
@@ -18,6 +20,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use ferrymq_broker::Users;
+use ferrymq_core::access::Access;
 use ferrymq_stomp::Origins;
 use ferrymq_store::{ScratchLimits, StoreConfig};
 use toml::de::DeTable;
@@ -25,6 +28,7 @@ use toml::de::DeTable;
 pub use self::ha::{Ha, Standby};
 pub use self::listen::{Address, Listen};
 use self::reader::{Environment, Problem, Table, Value};
+pub use self::source::Source;
 pub use self::users::read_password;
 
 const KIB: u64 = 1 << 10;
@@ -56,6 +60,7 @@ pub struct Config {
     pub scratch: ScratchLimits,
     pub openwire: ferrymq_openwire::Settings,
     pub network: ferrymq_network::Settings,
+    pub source: Source,
 }
 
 impl Default for Config {
@@ -69,7 +74,8 @@ impl Config {
     pub fn load(file: &Path) -> Result<Self, Error> {
         let text =
             fs::read_to_string(file).map_err(|source| Error::Unreadable { file: file.into(), source })?;
-        Self::parse(&text, file, &|name| std::env::var(name).ok())
+        let source = Source::of(&text, file);
+        Ok(Self { source, ..Self::parse(&text, file, &|name| std::env::var(name).ok())? })
     }
 
     pub fn stomp(&self) -> ferrymq_stomp::Settings {
@@ -98,7 +104,7 @@ impl Config {
     }
 
     fn read(mut root: Table, base: &Path) -> reader::Result<Self> {
-        root.refuse(&["tls", "permission"], "this version does not support it; remove it")?;
+        root.refuse(&["tls"], "this version does not support it; remove it")?;
         let name = root.read("name", broker_name)?.unwrap_or_else(|| "ferrymq".to_owned());
         let data_dir = base.join(root.read("data_dir", path)?.unwrap_or_else(|| "data".to_owned()));
         let allow_anonymous = root.read("allow_anonymous", Value::boolean)?.unwrap_or(false);
@@ -107,16 +113,21 @@ impl Config {
         broker.policies = root.each("policy", messaging::policy)?;
         broker.virtual_topics.extend(root.each("virtual_topic", messaging::virtual_topic)?);
         broker.composites = root.each("composite", messaging::composite)?;
-        let bridges = bridge::read(&mut root, base)?;
-        let users = Arc::new(users::read(&mut root, base)?);
+        let (users, groups) = users::read(&mut root, base)?;
+        let (users, permissions) = (Arc::new(users), root.each("permission", permissions::read)?);
+        broker.access = Access::new(groups.iter().map(|(user, groups)| (&**user, &**groups)), &permissions);
+        let bridges = bridge::read(&mut root, base, &broker.access)?;
         let mut http_hosts = root.read("http_hosts", host_names)?.unwrap_or_default();
         let origins = root.read("websocket_origins", listen::origins)?;
         root.refuse_unknown()?;
 
-        let listen = listen::read(listen, allow_anonymous, !users.is_empty())?;
-        if allow_anonymous && !users.is_empty() && listen.http.as_ref().is_none_or(Address::is_loopback) {
-            let reason =
-                "has no effect: with users every client must log in, and HTTP is not off loopback; remove it";
+        if users.is_empty() && !permissions.is_empty() {
+            return Err(root.blame(&["permission"], "has no effect while nobody logs in; add a [[user]]"));
+        }
+        let listen = listen::read(listen, allow_anonymous, &users)?;
+        let is_http_open = !users.has_roles() && !listen.http.as_ref().is_none_or(Address::is_loopback);
+        if allow_anonymous && !users.is_empty() && !is_http_open {
+            let reason = "has no effect: every listener asks for a login or is on loopback; remove it";
             return Err(root.blame(&["allow_anonymous"], reason));
         }
         if listen.stomp.is_none() {
@@ -149,6 +160,7 @@ impl Config {
             scratch: ScratchLimits { memory_bytes: 256 * MIB, disk_bytes: 10 * GIB },
             openwire,
             network,
+            source: Source::default(),
         };
         config.read_limits(limits)?;
         Ok(config)

@@ -185,7 +185,7 @@ impl<'a> Value<'a> {
     }
 
     /// A string, number or boolean as text.
-    fn scalar(&self) -> Result<Option<String>> {
+    pub fn scalar(&self) -> Result<Option<String>> {
         Ok(match self.value {
             DeValue::String(text) => {
                 Some(expand(text, self.place.environment).map_err(|text| self.problem(text))?)

@@ -162,12 +162,9 @@ fn a_shared_store_takes_only_the_keys_that_have_an_effect() {
 
 #[test]
 fn what_this_version_lacks_is_refused_as_such() {
-    for (text, key) in [
-        ("[listen]\nmqtt = 1883", "listen.mqtt"),
-        ("[listen]\nmqtt = true", "listen.mqtt"),
-        ("[tls]", "tls"),
-        ("[[permission]]", "permission"),
-    ] {
+    for (text, key) in
+        [("[listen]\nmqtt = 1883", "listen.mqtt"), ("[listen]\nmqtt = true", "listen.mqtt"), ("[tls]", "tls")]
+    {
         assert_refused(text, key, "this version does not support");
     }
 }

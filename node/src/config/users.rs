@@ -5,44 +5,74 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use ferrymq_broker::{Password, Secret, Users};
+use ferrymq_broker::{Account, Password, Role, Secret, Users};
 
 use super::reader::{Result, Table, Value};
 
 const PASSWORD_BYTES_MAX: usize = 4096;
 
-pub(super) fn read(root: &mut Table, base: &Path) -> Result<Users> {
-    let mut users = HashMap::new();
+/// The keys of the password that is in use, and of the one that is on its way out.
+const KEYS: [[&str; 3]; 2] = [
+    ["password", "password_file", "password_hash"],
+    ["old_password", "old_password_file", "old_password_hash"],
+];
+
+/// With each user's groups.
+pub(super) fn read(root: &mut Table, base: &Path) -> Result<(Users, HashMap<String, Vec<String>>)> {
+    let (mut accounts, mut memberships) = (Vec::new(), HashMap::new());
     for mut table in root.each("user", Ok)? {
-        table.refuse(&["groups"], "this version does not support permissions; remove it")?;
         let name = table.read("name", Value::text)?;
-        let password = password(&mut table, base)?.map(Secret::password);
-        let hash = table.read("password_hash", hash)?;
+        let secrets = [secret(&mut table, KEYS[0], base)?, secret(&mut table, KEYS[1], base)?];
+        let certificate = table.read("certificate", Value::boolean)?.unwrap_or(false);
+        let groups = table.read("groups", super::permissions::groups)?.unwrap_or_default();
+        let role =
+            table.read("role", |value| value.choice(&[("viewer", Role::Viewer), ("admin", Role::Admin)]))?;
         table.refuse_unknown()?;
         let name = name.ok_or_else(|| table.problem("give it a name: name = \"orders-app\""))?;
-        let secret = match (password, hash) {
-            (Some(secret), None) | (None, Some(secret)) => secret,
-            (None, None) => return Err(table.problem("give it a password, password_file or password_hash")),
-            _ => return Err(table.blame(&["password_hash"], "give only one of this and a password")),
-        };
-        if users.insert(name, secret).is_some() {
+        if secrets[0].is_none() && !certificate {
+            return Err(
+                table.problem("give it a password, password_file or password_hash, or certificate = true")
+            );
+        }
+        if role.is_some() && name.contains(':') {
+            return Err(
+                table.blame(&["name"], "HTTP logins end a name at its first colon; choose one without")
+            );
+        }
+        if memberships.insert(name.clone(), groups).is_some() {
             return Err(table.blame(&["name"], "an earlier user has this name; give each its own"));
         }
+        accounts
+            .push((name, Account { secrets: secrets.into_iter().flatten().collect(), certificate, role }));
     }
-    Ok(Users::new(users))
+    Ok((Users::new(accounts), memberships))
+}
+
+fn secret(table: &mut Table, keys: [&'static str; 3], base: &Path) -> Result<Option<Secret>> {
+    match (given_or_filed(table, keys, base)?.map(Secret::password), table.read(keys[2], hash)?) {
+        (Some(_), Some(_)) => Err(table.blame(&keys[2..], "give only one of this and a password")),
+        (password, hash) => Ok(password.or(hash)),
+    }
 }
 
 /// From `password` or `password_file`.
 pub(super) fn password(table: &mut Table, base: &Path) -> Result<Option<Password>> {
-    let given =
-        table.read("password", |value| checked(value.secret()?).map_err(|text| value.problem(text)))?;
-    let filed = table.read("password_file", |value| {
+    given_or_filed(table, KEYS[0], base)
+}
+
+fn given_or_filed(
+    table: &mut Table,
+    [key, file_key, _]: [&'static str; 3],
+    base: &Path,
+) -> Result<Option<Password>> {
+    let given = table.read(key, |value| checked(value.secret()?).map_err(|text| value.problem(text)))?;
+    let filed = table.read(file_key, |value| {
         let path = base.join(super::path(value)?);
         let file = File::open(&path).map_err(|error| error.to_string());
         file.and_then(read_password).map_err(|text| value.problem(format!("cannot use {path:?}: {text}")))
     })?;
     match (given, filed) {
-        (Some(_), Some(_)) => Err(table.blame(&["password_file"], "give only one of this and password")),
+        (Some(_), Some(_)) => Err(table.blame(&[file_key], format!("give only one of this and {key}"))),
         (given, filed) => Ok(given.or(filed)),
     }
 }
@@ -96,7 +126,8 @@ mod tests {
             ("pasword = 's3cret'", "pasword", "did you mean password?"),
             ("password_hash = 's3cret'", "password_hash", "hash-password"),
             ("password_file = 'absent'", "password_file", "/etc/mq/absent"),
-            ("password = 's3cret'\ngroups = ['a']", "groups", "does not support"),
+            ("password = 's3cret'\nrole = 'root'", "role", "\"viewer\" or \"admin\""),
+            ("password = 'p'\nold_password_hash = 's3cret'", "old_password_hash", "hash-password"),
             ("password = 's3cret'\n[[user]]\npassword = 's3cret'\nname = 'app'", "name", "its own"),
         ] {
             let text = format!("{USER}{lines}");
@@ -110,11 +141,15 @@ mod tests {
     }
 
     #[test]
-    fn with_users_only_the_http_port_needs_allow_anonymous() {
+    fn off_loopback_the_http_port_needs_a_role_or_allow_anonymous() {
         let file = |rest: &str| format!("user = [{{ name = 'app', password = 'p' }}]\n{rest}");
         valid(&file("[listen]\naddress = '0.0.0.0'\nhttp = '127.0.0.1:8161'"));
         valid(&file("allow_anonymous = true\nlisten.address = '0.0.0.0'"));
-        assert_refused(&file("listen.address = '0.0.0.0'"), "listen.address", "HTTP port has no logins");
+        assert_refused(&file("listen.address = '0.0.0.0'"), "listen.address", "no user has a role");
+        let admin =
+            "listen.address = '0.0.0.0'\nuser = [{ name = 'ann', certificate = true, role = 'admin' }]";
+        valid(admin);
+        assert_refused(&format!("{admin}\nallow_anonymous = true"), "allow_anonymous", "has no effect");
         assert_refused(&file("allow_anonymous = true"), "allow_anonymous", "has no effect");
     }
 }

@@ -29,11 +29,19 @@ const PAUSE: Duration = Duration::from_millis(50);
 const BUFFER_BYTES: usize = 256 << 10;
 
 /// Who sent a request.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct Caller {
     pub address: SocketAddr,
     /// It came through a standby, which has admitted it.
     pub relayed: bool,
+    /// The name in its verified certificate.
+    pub certified: Option<Arc<str>>,
+    pub tls: bool,
+}
+
+/// For a request that the node makes itself.
+pub(super) fn own_client() -> Client {
+    Client { address: SocketAddr::from(([0; 4], 0)), protocol: PROTOCOL.to_owned() }
 }
 
 pub(super) async fn to_master(
@@ -78,7 +86,7 @@ pub(super) async fn to_master(
 }
 
 /// Both tasks end with the answer's body, or when it is dropped.
-async fn send(upstream: Upstream, request: Request) -> hyper::Result<Response> {
+pub(super) async fn send(upstream: Upstream, request: Request) -> hyper::Result<Response> {
     let (near, far) = tokio::io::duplex(BUFFER_BYTES);
     tokio::spawn(upstream.carry(far));
     let (mut sender, connection) = http1::handshake(TokioIo::new(near)).await?;

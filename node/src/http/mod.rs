@@ -1,16 +1,19 @@
 //! The HTTP port: health for probes, and the API that the command line uses.
 //!
-//! Each module adds its routes to [`Routes`]. `server` takes the connections, `guard` keeps web pages out, and
-//! `forward` gets a request to the master.
+//! Each module adds its routes to [`Routes`]. `server` takes the connections, `guard` keeps web pages out,
+//! `caller` asks for a login, and `forward` gets a request to the master.
 
 mod bridges;
+mod caller;
 mod cluster;
 mod forward;
 mod guard;
 mod queues;
 mod server;
+mod session;
 mod status;
 mod storage;
+mod tokens;
 
 use std::fmt::Display;
 use std::sync::{Arc, OnceLock};
@@ -23,6 +26,7 @@ use axum::{Json, Router, middleware};
 use ferrymq_broker::Broker;
 use serde_json::json;
 
+pub use self::caller::Caller;
 pub use self::server::Server;
 use crate::clients::Clients;
 use crate::config::Config;
@@ -37,6 +41,8 @@ pub struct View {
     pub network: ferrymq_network::Network,
     /// Empty until recovery is over.
     pub standing: OnceLock<Standing>,
+    pub sessions: session::Sessions,
+    pub reloads: Arc<crate::reload::Outcome>,
 }
 
 impl View {
@@ -77,11 +83,19 @@ struct Routes {
 
 impl Routes {
     fn all(view: Arc<View>) -> Router {
-        let modules = [status::routes, queues::routes, cluster::routes, bridges::routes, storage::routes];
+        let modules = [
+            status::routes,
+            queues::routes,
+            cluster::routes,
+            bridges::routes,
+            storage::routes,
+            session::routes,
+        ];
         let empty = Routes { router: Router::new(), view };
         let Routes { router, view } = modules.into_iter().fold(empty, |routes, add| add(routes));
         router
             .fallback(async || refusal(StatusCode::NOT_FOUND, "no such route; try /api/v1/status"))
+            .layer(middleware::from_fn_with_state(view.clone(), caller::admit))
             .layer(middleware::from_fn_with_state(view.clone(), guard::admit))
             .with_state(view)
     }

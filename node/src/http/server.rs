@@ -41,6 +41,7 @@ pub struct Server {
 
 impl Server {
     pub fn new(view: Arc<View>) -> Arc<Self> {
+        tokio::spawn(super::session::keep_sharing(view.clone()));
         let routes = Routes::all(view).layer(middleware::from_fn(read_whole));
         Arc::new(Self { routes, admission: Admission::new("the limit for HTTP", CONNECTIONS) })
     }
@@ -50,7 +51,7 @@ impl Server {
             let (stream, address, place) = self.admission.accept(&listener).await;
             let server = self.clone();
             tokio::spawn(async move {
-                server.serve(stream, Caller { address, relayed: false }).await;
+                server.serve(stream, Caller { address, relayed: false, certified: None, tls: false }).await;
                 drop(place);
             });
         }
@@ -68,7 +69,9 @@ impl Server {
                     let server = self.clone();
                     tokio::spawn(async move {
                         if let Ok(stream) = offer.accept().await {
-                            server.serve(stream, Caller { address, relayed: true }).await;
+                            server
+                                .serve(stream, Caller { address, relayed: true, certified: None, tls: false })
+                                .await;
                         }
                         drop(place);
                     });

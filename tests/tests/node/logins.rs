@@ -3,9 +3,10 @@
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ferrymq_tests::{Cluster, Node, PATIENCE, Process, ferrymq, wait_until};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::assert_mentions;
 
@@ -102,4 +103,74 @@ fn open_without_login(node: &Node) -> TcpStream {
     socket.set_read_timeout(Some(Duration::from_secs(15))).unwrap();
     socket.write_all(&[b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", &frames.concat()[..]].concat()).unwrap();
     socket
+}
+
+#[test]
+fn thousands_of_logins_after_a_failover_are_answered_and_cause_no_election() {
+    const CLIENTS: usize = 2000;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let hash = |password: &str| {
+        fs::write(&file, password).unwrap();
+        let made = ferrymq().arg("hash-password").stdin(File::open(&file).unwrap()).output().unwrap();
+        String::from_utf8(made.stdout).unwrap().trim().to_owned()
+    };
+    let (unused, used) = (hash("s3cret new"), hash("s3cret"));
+    let user =
+        |n| format!("[[user]]\nname = 'app{n}'\npassword_hash = '{unused}'\nold_password_hash = '{used}'\n");
+    let config = String::from_iter((0..4).map(user)) + "[limits]\nlogin_timeout = '60s'";
+    let cluster = Cluster::builder().raft(3).ha("election_timeout = '3s'").config(&config).start();
+    cluster.master().kill();
+    cluster.await_ready();
+    let (master, standby) = (cluster.master(), cluster.standbys()[0]);
+    let epoch = master.status()["epoch"].clone();
+
+    // Every tenth client has a stale password, and goes through the standby.
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+    let connect = |number: usize| {
+        let (node, password) =
+            if number.is_multiple_of(10) { (standby, "stale") } else { (master, "s3cret") };
+        let mut socket = TcpStream::connect(node.stomp).unwrap();
+        socket
+            .write_all(format!("CONNECT\nlogin:app{}\npasscode:{password}\n\n\0", number % 4).as_bytes())
+            .unwrap();
+        socket
+    };
+    let started = Instant::now();
+    let sockets = Vec::from_iter((0..CLIENTS).map(connect));
+    assert_eq!(produce(&master.url(), &["app0", "s3cret new"]).0, Some(0));
+    for (number, mut socket) in sockets.iter().enumerate() {
+        let mut answer = [0; 5];
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.read_exact(&mut answer).unwrap();
+        assert_eq!(&answer, if number.is_multiple_of(10) { b"ERROR" } else { b"CONNE" });
+    }
+    println!("{CLIENTS} logins took {:?}", started.elapsed());
+    assert_eq!(master.status()["epoch"], epoch);
+}
+
+#[test]
+fn no_listener_takes_much_from_a_client_that_has_not_logged_in() {
+    let hub = Cluster::builder().config(ONE_USER).start();
+    let node = hub.master();
+    // Each start is valid, and asks for all that follows. For gRPC that is frames of a kind to be skipped.
+    let skipped = [&[0, 0x40, 0, 0xf0, 0, 0, 0, 0, 0][..], &[0; 0x4000]].concat();
+    let floods: [(_, &[u8], &[u8]); 5] = [
+        (node.openwire, &[4, 0, 0, 0, 1], &[0; 0x4000]),
+        (node.amqp, b"AMQP\0\0\x09\x01\x01\0\0\x04\0\0\0", &[0; 0x4000]),
+        (node.stomp, b"CONNECT\ncontent-length:67108864\n\n", &[b'a'; 0x4000]),
+        (
+            node.http,
+            b"POST /api/v1/session HTTP/1.1\r\nhost: localhost\r\ncontent-length: 67108864\r\n\r\n",
+            &[b'a'; 0x4000],
+        ),
+        (node.grpc, b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0", &skipped),
+    ];
+    for (address, start, piece) in floods {
+        let mut socket = TcpStream::connect(address).unwrap();
+        socket.write_all(start).unwrap();
+        // 64 MiB in all, which no socket buffers hold.
+        assert!((0..4096).any(|_| socket.write_all(piece).is_err()), "{address}");
+    }
+    assert_eq!(produce(&node.grpc_url(), &["spoke", "s3cret"]).0, Some(0));
 }

@@ -10,6 +10,8 @@ mod ledger;
 mod logins;
 mod members;
 mod recovery;
+mod reloading;
+mod roles;
 mod startup;
 mod traffic;
 

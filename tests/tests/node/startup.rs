@@ -94,7 +94,7 @@ fn sighup_is_survived_and_sigint_stops_in_order() {
     let cluster = Cluster::standalone();
     let node = cluster.master();
     node.signal(Signal::HUP);
-    assert_mentions(&node.await_log("SIGHUP"), &["restart"]);
+    assert_mentions(&node.await_log("SIGHUP"), &["reloaded"]);
     assert_eq!(node.get("/readyz").0, 200);
     node.signal(Signal::INT);
     assert_eq!(node.wait().code(), Some(0));

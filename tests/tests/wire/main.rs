@@ -3,6 +3,7 @@
 mod amqp;
 mod kit;
 mod mapping;
+mod permissions;
 mod spring;
 mod stomp;
 

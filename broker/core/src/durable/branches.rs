@@ -23,6 +23,7 @@ pub(crate) struct Branches {
 #[derive(Clone, Debug)]
 pub(crate) struct Branch {
     pub xid: Xid,
+    pub owner: String,
     /// Each with the sender's client id.
     pub sends: Vec<(Body, Head, Option<String>)>,
     pub settlements: Vec<(QueueId, Position)>,
@@ -71,7 +72,7 @@ impl Branch {
         let settlements = self.settlements.iter().map(move |&(queue, position)| {
             Kind::PreparedSettlement(pb::PreparedSettlement { branch, place: Some(position.in_queue(queue)) })
         });
-        [Kind::Prepare(pb::Prepare { branch, xid: Some(self.xid.record()) })]
+        [Kind::Prepare(pb::Prepare { branch, xid: Some(self.xid.record()), owner: self.owner.clone() })]
             .into_iter()
             .chain(sends)
             .chain(settlements)
@@ -80,7 +81,12 @@ impl Branch {
 
 impl Branches {
     pub(super) fn prepare(&mut self, record: pb::Prepare) -> Result<(), FormatError> {
-        let branch = Branch { xid: Xid::read(record.xid)?, sends: Vec::new(), settlements: Vec::new() };
+        let branch = Branch {
+            xid: Xid::read(record.xid)?,
+            owner: record.owner,
+            sends: Vec::new(),
+            settlements: Vec::new(),
+        };
         self.prepared.insert(record.branch, Arc::new(branch));
         Ok(())
     }

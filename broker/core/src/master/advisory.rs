@@ -63,7 +63,7 @@ impl Master {
             notice: Some(Box::new(Notice { subject: advisory.subject, removed })),
             ..Head::default()
         };
-        let targets = match only {
+        let mut targets = match only {
             None => self.subscribers(&advisory.topic, &head, None),
             Some(queue) => {
                 let filter = self.queues[&queue].filter.as_ref();
@@ -71,6 +71,7 @@ impl Master {
                 accepted.map(|_| Target::whole(queue)).into_iter().collect()
             }
         };
+        targets.retain(|target| self.can_hear(target.queue, &advisory.topic));
         let envelope = Envelope::seal(Message { head, ..Message::default() });
         let body = self.keep(&envelope);
         self.carry_out(Plan::Queues(targets), &envelope.head, body);

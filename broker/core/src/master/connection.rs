@@ -6,12 +6,17 @@ use std::sync::Arc;
 use super::Master;
 use super::consumer::ConsumerKey;
 use super::transaction::TransactionKey;
+use crate::access::Rights;
 use crate::command::{Client, ConnectionId, ConsumerId, Event, ProducerId, Seen};
 use crate::message::ProducerNotice;
-use crate::{Destination, Effect, Refusal};
+use crate::{Destination, Effect, Refusal, Timestamp};
 
 pub(super) struct Connection {
     pub client: Client,
+    /// `None` if nothing limits it.
+    pub rights: Option<Arc<Rights>>,
+    /// Until then, no further denial is logged.
+    pub quiet_until: Timestamp,
     /// What `noLocal` knows it by.
     pub sender: Arc<str>,
     pub consumers: BTreeSet<ConsumerId>,
@@ -22,9 +27,16 @@ pub(super) struct Connection {
     pub temporaries: BTreeSet<Destination>,
 }
 
+/// A client's user and its own name for the connection: the same after a reconnect, and never another user's.
+pub(super) type Identity = (String, String);
+
+pub(super) fn identity(client: &Client) -> Identity {
+    (client.checked_user().unwrap_or_default().to_owned(), client.id.clone())
+}
+
 #[derive(Default)]
 pub(super) struct Directory {
-    by_id: HashMap<String, ConnectionId>,
+    by_id: HashMap<Identity, ConnectionId>,
     by_client_id: HashMap<String, ConnectionId>,
 }
 
@@ -51,7 +63,11 @@ impl Master {
         if self.connections.contains_key(&id) {
             return Ok(());
         }
-        if let Some(&old) = self.directory.by_id.get(&client.id) {
+        let rights = self.rights_for(&client)?;
+        if let Some((rights, client_id)) = rights.as_ref().zip(client.client_id.as_ref()) {
+            self.may_claim(rights, client_id)?;
+        }
+        if let Some(&old) = self.directory.by_id.get(&identity(&client)) {
             self.evict(old, format!("the client has connected again, from {}", client.address));
         }
         if let Some(client_id) = &client.client_id {
@@ -61,10 +77,12 @@ impl Master {
             }
             self.directory.by_client_id.insert(client_id.clone(), id);
         }
-        self.directory.by_id.insert(client.id.clone(), id);
+        self.directory.by_id.insert(identity(&client), id);
         let connection = Connection {
             sender: client.client_id.as_deref().unwrap_or(&client.id).into(),
             client,
+            rights,
+            quiet_until: Timestamp::default(),
             consumers: BTreeSet::new(),
             producers: BTreeMap::new(),
             transactions: BTreeSet::new(),
@@ -105,7 +123,7 @@ impl Master {
         }
         self.advise_connection(id, true);
         if let Some(Connection { client, .. }) = self.connections.remove(&id) {
-            self.directory.by_id.remove(&client.id);
+            self.directory.by_id.remove(&identity(&client));
             client.client_id.and_then(|client_id| self.directory.by_client_id.remove(&client_id));
         }
     }

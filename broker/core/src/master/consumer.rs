@@ -147,9 +147,7 @@ impl Master {
         travels: bool,
     ) {
         let Consumer { subscription, parts, selector, .. } = &consumer;
-        let caps = parts.iter().map(|part| self.settings.policy_for(part).max_prefetch);
-        let prefetch_max =
-            caps.filter(|_| !parts.iter().all(Destination::is_advisory)).min().unwrap_or(u32::MAX);
+        let prefetch_max = self.prefetch_cap(parts);
         let wanted = if travels { parts.as_slice() } else { &[] };
         let interests = self.add_consumer_interests(key.0, subscription, wanted, selector.as_ref());
         let prefetch = subscription.prefetch;
@@ -160,6 +158,20 @@ impl Master {
         self.advise_consumer(key, false);
         // The reply, if one is wanted, is queued behind this; but dispatch runs only after both.
         self.urgently(Waiter::ConsumerAdded(key));
+    }
+
+    fn prefetch_cap(&self, parts: &[Destination]) -> u32 {
+        let caps = parts.iter().map(|part| self.settings.policy_for(part).max_prefetch);
+        caps.filter(|_| !parts.iter().all(Destination::is_advisory)).min().unwrap_or(u32::MAX)
+    }
+
+    /// The policies have changed.
+    pub(super) fn apply_prefetch_caps(&mut self) {
+        let announced = self.consumers.iter().filter(|(_, consumer)| consumer.announced);
+        let caps = announced.map(|(&key, it)| (key, it.prefetch_max, self.prefetch_cap(&it.parts)));
+        for (key, _, cap) in Vec::from_iter(caps.filter(|(_, old, new)| old != new)) {
+            self.resize_window(key, |consumer| consumer.prefetch_max = cap);
+        }
     }
 
     pub(super) fn install_consumer(&mut self, key: ConsumerKey, consumer: Consumer, queues: Vec<QueueId>) {
@@ -178,6 +190,9 @@ impl Master {
     }
 
     pub(super) fn attach(&mut self, key: ConsumerKey, id: QueueId) {
+        if !self.can_take_from(key.0, id) {
+            return;
+        }
         let class = ClassId(self.allocate(1));
         let (Some(consumer), Some(queue)) = (self.consumers.get_mut(&key), self.queues.get_mut(&id)) else {
             return;
@@ -267,8 +282,12 @@ impl Master {
     }
 
     pub(super) fn set_prefetch(&mut self, key: ConsumerKey, prefetch: u32) {
+        self.resize_window(key, |consumer| consumer.prefetch = prefetch);
+    }
+
+    fn resize_window(&mut self, key: ConsumerKey, change: impl FnOnce(&mut Consumer)) {
         let Some(window_before) = self.consumers.get(&key).map(Consumer::window) else { return };
-        self.change_credit(key, |consumer| consumer.prefetch = prefetch);
+        self.change_credit(key, change);
         self.tell_cap(key);
         let consumer = &self.consumers[&key];
         for id in &consumer.queues {

@@ -4,6 +4,7 @@
 //! committed. So the master decides against everything it has decided before, and whatever must wait for
 //! durability is a [`Waiter`]. Each module beside this one adds one part of the rules to [`Master`].
 
+mod access;
 mod advisory;
 mod browse;
 mod class;
@@ -20,6 +21,7 @@ mod marks;
 mod network;
 mod publish;
 mod queue;
+mod reconfigure;
 mod room;
 mod routing;
 mod schedule;
@@ -211,6 +213,7 @@ impl Master {
         {
             return Err(Refusal::IllegalState("the connection is not open".to_owned()));
         }
+        self.authorize(from, &command)?;
         if self.must_wait_for_sends(from, &command) {
             self.defer(from, request, command);
             return Ok(Answer::Later);
@@ -234,7 +237,7 @@ impl Master {
                 return self.add_producer(from, producer, name, destination).map(|()| Answer::Now);
             }
             Command::Prepare(xid) => return self.prepare(from, xid).map(Answer::Durably),
-            Command::Recover => return Ok(Answer::Durably(Reply::InDoubt(self.in_doubt()))),
+            Command::Recover => return Ok(Answer::Durably(Reply::InDoubt(self.in_doubt(from)))),
             Command::Close { seen } => self.close(from, seen),
             Command::RemoveProducer(producer) => self.remove_producer(from, producer),
             Command::AddConsumer { consumer, subscription } => {
@@ -281,6 +284,9 @@ impl Master {
             Ok(Answer::Settled) => Ok(Reply::Done),
             Err(refusal) => Err(refusal),
         };
+        if let Err(Refusal::Denied(reason)) = &result {
+            self.log_denial(connection, reason);
+        }
         let waiter = Waiter::Finish(connection, request, result);
         match request.id {
             Some(_) if follows_jobs => self.start_job(Job::barrier(waiter)),

@@ -62,13 +62,13 @@ impl Master {
         self.recent.contains(stamp) || self.durable.audit().contains(stamp)
     }
 
-    pub(super) fn is_resend(&self, head: &Head) -> bool {
-        Stamp::all_of(head).any(|stamp| self.is_audited(stamp))
+    pub(super) fn is_resend(&self, head: &Head, user: &str) -> bool {
+        Stamp::all_of(head, user).any(|stamp| self.is_audited(stamp))
     }
 
     /// Remembers a send that is being stored: across failover too, if it is `durable`.
-    pub(super) fn audit(&mut self, head: &Head, durable: bool) {
-        Stamp::all_of(head).for_each(|stamp| self.audit_stamp(stamp, durable));
+    pub(super) fn audit(&mut self, stamps: impl Iterator<Item = Stamp>, durable: bool) {
+        stamps.for_each(|stamp| self.audit_stamp(stamp, durable));
     }
 
     pub(super) fn audit_stamp(&mut self, stamp: Stamp, durable: bool) {

@@ -18,7 +18,8 @@ use crate::message::{Amendment, Head, Properties, Value};
 use crate::timetable::{Timetable, Turn, whole_number};
 use crate::{Destination, Refusal, Sequence, Timestamp};
 
-const MANAGEMENT_TOPIC: &str = "ActiveMQ.Scheduler.Management";
+pub(super) const MANAGEMENT_TOPIC: &str = "ActiveMQ.Scheduler.Management";
+pub(super) const ACTION: &str = "AMQ_SCHEDULER_ACTION";
 const ROUND_SCHEDULES: usize = 512;
 const ROUND_BYTES: u64 = 8 << 20;
 /// Between rounds that repeat something while the disk is full. They cannot stop: schedules may be what fills it.
@@ -70,7 +71,7 @@ impl Master {
         };
         let time = |name| head.properties.get(name).and_then(whole_number).map(|time| time.max(0) as u64);
         let (from, to) = time("ACTION_START_TIME").zip(time("ACTION_END_TIME")).unwrap_or((0, u64::MAX));
-        let cancel = match (text("AMQ_SCHEDULER_ACTION"), text(Timetable::JOB_ID), &head.reply_to) {
+        let cancel = match (text(ACTION), text(Timetable::JOB_ID), &head.reply_to) {
             (Some("REMOVEALL"), ..) => Some(pb::CancelSchedules { from, to, job: None }),
             (Some("REMOVE"), Some(id), _) => {
                 Some(pb::CancelSchedules { from: 0, to: u64::MAX, job: Some(job_hash(id)) })

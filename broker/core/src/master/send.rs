@@ -9,6 +9,7 @@ use super::schedule::is_scheduler_command;
 use super::staging::Staging;
 use super::transaction::TransactionKey;
 use super::{Answer, Master};
+use crate::audit::Stamp;
 use crate::bridge::Transfer;
 use crate::command::{ConnectionId, Event};
 use crate::entry::{Body, Entry};
@@ -102,7 +103,7 @@ impl Master {
         }
         let durable = logged || head.persistent;
         match &send.origin {
-            Origin::Client(_) => self.audit(head, durable),
+            Origin::Client(_) => self.audit(Stamp::all_of(head, self.owner(from)), durable),
             Origin::Bridge(transfer) => self.audit_transfer(from, transfer, head, logged),
         }
         let body = match staged {
@@ -134,9 +135,10 @@ impl Master {
         envelope: &Envelope,
     ) -> Result<Option<Plan>, Refusal> {
         let head = &envelope.head;
+        self.may_send(from, head)?;
         let wanted = match transaction {
             Some(transaction) => self.check_transacted_send(from, transaction, envelope.size())?,
-            None => !self.is_resend(head),
+            None => !self.is_resend(head, self.owner(from)),
         };
         if !wanted {
             return Ok(None);
@@ -149,12 +151,14 @@ impl Master {
         if let Some(route) = &head.route {
             self.check_route(route)?;
             let targets = self.follow_route(route, head);
+            self.may_reach(self.rights(from), &targets)?;
             if envelope.mandatory && targets.is_empty() {
                 return Err(Refusal::Unroutable(head.destination.clone()));
             }
             return Ok(Some(timetable.map_or(Plan::Queues(targets), Plan::Schedule)));
         }
         let mut addressees = self.addressees(head)?;
+        self.may_address(from, &addressees, envelope.mandatory)?;
         if envelope.mandatory {
             addressees
                 .retain(|addressee| !addressee.kind.is_queue() || self.names.queue(addressee).is_some());

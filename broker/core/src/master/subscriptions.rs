@@ -58,6 +58,7 @@ impl Master {
                 name: name.clone(),
                 selector: selector.map(|selector| selector.text().to_owned()),
                 no_local: subscription.no_local,
+                owner: self.owner(from).to_owned(),
                 ..Default::default()
             };
             let id = self.durable_subscription(&subscription.destination, durable)?;
@@ -117,6 +118,7 @@ impl Master {
         match existing.filter(|&id| self.is_defined_as(id, topic, &durable)) {
             Some(id) => {
                 self.bring_home(id);
+                self.hand_subscription(id, durable.owner);
                 Ok(id)
             }
             None => {

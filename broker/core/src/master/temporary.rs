@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 
 use super::Master;
+use super::connection::{Identity, identity};
 use super::network::{Demand, InterestKey};
 use super::timers::Timer;
 use crate::command::ConnectionId;
@@ -28,7 +29,7 @@ enum Holder {
     Owner(ConnectionId),
     /// Waits for the client with this id, or if it is not known, for whoever creates it.
     Awaited {
-        owner: Option<String>,
+        owner: Option<Identity>,
         until: Timestamp,
     },
 }
@@ -53,7 +54,7 @@ impl Master {
             // The client has failed over from another broker of the network.
             Some(Holder::Nobody) if connection.client.resumed => {}
             Some(Holder::Awaited { owner, .. })
-                if owner.as_ref().is_none_or(|id| *id == connection.client.id) => {}
+                if owner.as_ref().is_none_or(|id| *id == identity(&connection.client)) => {}
             Some(_) => return Err(foreign(destination)),
         }
         self.hand_temporary(destination, Holder::Owner(from));
@@ -136,7 +137,7 @@ impl Master {
         let Some(temporary) = self.names.temporaries.get(destination) else { return };
         let owner = match temporary.holder {
             _ if !temporary.elsewhere.is_empty() => return self.hand_temporary(destination, Holder::Nobody),
-            Holder::Owner(owner) => Some(self.connection(owner).client.id.clone()),
+            Holder::Owner(owner) => Some(identity(&self.connection(owner).client)),
             _ => None,
         };
         let until = self.now + self.settings.limits.temporary_grace;

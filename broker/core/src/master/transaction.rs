@@ -13,6 +13,7 @@ use super::send::Plan;
 use super::stock::Amount;
 use super::unsettled::Held;
 use crate::Refusal;
+use crate::audit::Stamp;
 use crate::command::{ConnectionId, Span, TransactionId, Xid};
 use crate::entry::{Body, Position, QueueId};
 use crate::message::{Head, Home};
@@ -38,6 +39,8 @@ impl TransactionKey {
 pub(super) struct Transaction {
     /// The connections that have begun or joined it.
     pub members: Vec<ConnectionId>,
+    /// The user who began it; empty without logins.
+    pub owner: String,
     /// Each with its sender, for `noLocal`.
     pub sends: Vec<(Body, Head, Option<String>)>,
     bytes: u64,
@@ -70,7 +73,8 @@ impl Master {
             return Ok(());
         }
         self.check_per_connection("open transactions", self.connection(from).transactions.len())?;
-        let transaction = self.transactions.entry(key.clone()).or_default();
+        let new = Transaction { owner: self.owner(from).to_owned(), ..Transaction::default() };
+        let transaction = self.transactions.entry(key.clone()).or_insert(new);
         if transaction.prepared.is_some() {
             return Err(Refusal::IllegalState("the branch is already prepared".to_owned()));
         }
@@ -195,11 +199,11 @@ impl Master {
             }
         }
         for (body, head, sender) in transaction.sends {
-            if self.is_resend(&head) {
+            if self.is_resend(&head, &transaction.owner) {
                 self.release(body);
                 continue;
             }
-            self.audit(&head, body.home == Home::Log);
+            self.audit(Stamp::all_of(&head, &transaction.owner), body.home == Home::Log);
             let plan = match Timetable::of(&head.properties) {
                 Ok(Some(timetable)) => Plan::Schedule(timetable),
                 _ => Plan::Queues(self.route_accepted(&head, sender.as_deref())),

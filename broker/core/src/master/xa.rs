@@ -12,13 +12,14 @@ impl Master {
     /// Takes over the branches that earlier masters prepared.
     pub(super) fn adopt_branches(&mut self) {
         for (number, branch) in self.durable.branches().prepared.clone() {
-            let Branch { xid, sends, settlements } = Branch::clone(&branch);
+            let Branch { xid, owner, sends, settlements } = Branch::clone(&branch);
             for &(id, position) in &settlements {
                 if let Some(entry) = self.entry(id, position) {
                     self.with_queue(id, |queue| queue.stock.hold(&entry));
                 }
             }
             let mut transaction = Transaction::default();
+            transaction.owner = owner;
             (transaction.sends, transaction.inherited, transaction.prepared) =
                 (sends, settlements, Some(number));
             self.transactions.insert(TransactionKey::Xa(xid), transaction);
@@ -42,7 +43,12 @@ impl Master {
         }
         let settlements =
             transaction.settlements().filter(|&(queue, position)| self.is_durable(queue, position));
-        let branch = Branch { xid, sends: transaction.sends.clone(), settlements: settlements.collect() };
+        let branch = Branch {
+            xid,
+            owner: transaction.owner.clone(),
+            sends: transaction.sends.clone(),
+            settlements: settlements.collect(),
+        };
         let number = self.allocate(1).0;
         branch.records(number).for_each(|record| self.journal.write(record));
         branch.sends.iter().for_each(|&(body, ..)| self.unstage(body));
@@ -58,9 +64,10 @@ impl Master {
         self.outcomes.add(xid.clone(), committed);
     }
 
-    pub(super) fn in_doubt(&self) -> Vec<Xid> {
+    pub(super) fn in_doubt(&self, from: ConnectionId) -> Vec<Xid> {
         let prepared = self.transactions.iter().filter(|(_, transaction)| transaction.prepared.is_some());
         prepared
+            .filter(|(_, branch)| Self::can_see_branch(self.rights(from), branch))
             .filter_map(|(key, _)| if let TransactionKey::Xa(xid) = key { Some(xid.clone()) } else { None })
             .collect()
     }

@@ -17,6 +17,8 @@ pub struct Bridge {
     /// The broker that dials, and the other.
     between: [usize; 2],
     pub rules: Rules,
+    /// What it logs in as.
+    pub user: Option<&'static str>,
     ends: Option<[End; 2]>,
 }
 
@@ -62,14 +64,15 @@ impl Net {
     pub fn new(pairs: &[[usize; 2]], rules: &Rules) -> Self {
         let count = pairs.iter().flatten().max().unwrap() + 1;
         let brokers = (0..count).map(|broker| Rig::with(|settings| settings.broker_name = name(broker)));
-        let bridges = pairs.iter().map(|&between| Bridge { between, rules: rules.clone(), ends: None });
+        let bridges =
+            pairs.iter().map(|&between| Bridge { between, rules: rules.clone(), user: None, ends: None });
         let mut net = Self { brokers: brokers.collect(), bridges: bridges.collect() };
         net.heal();
         net
     }
 
     pub fn connect(&mut self, bridge: usize) -> Result<(), Refusal> {
-        let Bridge { between, rules, .. } = &self.bridges[bridge];
+        let Bridge { between, rules, user, .. } = &self.bridges[bridge];
         let mut ends = Vec::new();
         for (own, peer) in [(between[0], between[1]), (between[1], between[0])] {
             let (peer_id, dialed) = (self.brokers[peer].broker_id.clone(), ends.is_empty());
@@ -82,7 +85,10 @@ impl Net {
                 peer_epoch: 1,
             };
             let rig = &mut self.brokers[own];
-            let connection = rig.connect();
+            let connection = match user {
+                Some(user) if !dialed => rig.log_in(user),
+                _ => rig.connect(),
+            };
             let join = rig.ask(connection, Command::Bridge(BridgeCommand::Join(Box::new(peering))));
             rig.reply(join).transpose()?;
             ends.push(End { connection, incoming: VecDeque::new(), transfers: BTreeMap::new() });

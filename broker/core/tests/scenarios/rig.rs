@@ -156,6 +156,12 @@ impl Rig {
         self.run();
     }
 
+    pub fn reconfigure(&mut self, settings: Settings) {
+        self.standby.core.reconfigure(settings.clone());
+        self.master.core.reconfigure(settings);
+        self.run();
+    }
+
     pub fn commit_one(&mut self) -> bool {
         let Some(proposal) = self.in_flight.pop_front() else { return false };
         self.batches
@@ -264,7 +270,8 @@ impl Rig {
 
     pub fn connect_as(&mut self, change: impl FnOnce(&mut Client)) -> ConnectionId {
         let id = ConnectionId(self.next_id());
-        let mut client = Client { id: format!("connection-{}", id.0), ..Client::default() };
+        let mut client =
+            Client { id: format!("connection-{}", id.0), login: Login::Trusted, ..Client::default() };
         change(&mut client);
         self.call(id, Command::Open(client)).unwrap();
         id

@@ -1,6 +1,5 @@
 //! The Java exception that a client is to throw for each refusal.
 
-use ferrymq_broker::LoginRefused;
 use ferrymq_core::Refusal;
 
 use crate::codec::{Exception, Offer};
@@ -23,6 +22,7 @@ impl JmsPackage {
 
     pub fn exception(self, refusal: &Refusal) -> Exception {
         let class = match refusal {
+            Refusal::Denied(reason) => return security_exception(reason),
             Refusal::ClientIdInUse { .. } => "InvalidClientIDException",
             Refusal::InvalidDestination(_) | Refusal::Unroutable(_) | Refusal::Locked(_) => {
                 "InvalidDestinationException"
@@ -39,11 +39,8 @@ impl JmsPackage {
 }
 
 /// The client turns it into a `JMSSecurityException`.
-pub(super) fn security_exception() -> Exception {
-    Exception {
-        class: Some("java.lang.SecurityException".to_owned()),
-        message: Some(LoginRefused.to_string()),
-    }
+pub(super) fn security_exception(reason: impl ToString) -> Exception {
+    Exception { class: Some("java.lang.SecurityException".to_owned()), message: Some(reason.to_string()) }
 }
 
 /// The client finds the error code at the end of the text.

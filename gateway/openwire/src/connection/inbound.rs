@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use ferrymq_broker::LoginRefused;
 use ferrymq_core::Refusal;
 use ferrymq_core::command::{
     Client, Command, ConsumerId, LaneId, Outcome, ProducerId, Reply, RequestId, Span, Subscription,
@@ -157,7 +158,7 @@ impl Inbound<'_> {
     }
 
     fn log_in(&mut self, info: wire::ConnectionInfo) {
-        let refusal = Box::new(failure(self.command_id, security_exception()));
+        let refusal = Box::new(failure(self.command_id, security_exception(LoginRefused)));
         self.steps.push(Step::LogIn { user: info.user.clone(), password: info.password, refusal });
         let client = Client {
             id: info.connection.value.to_string(),
@@ -166,6 +167,7 @@ impl Inbound<'_> {
             address: self.state.address.clone(),
             reconnects: info.fault_tolerant || info.failover_reconnect,
             resumed: info.failover_reconnect,
+            ..Client::default()
         };
         let (verdict, accepted) = oneshot::channel();
         self.ask(Command::Open(client), Purpose::Login(verdict));

@@ -9,6 +9,7 @@
 use ferrymq_proto::record::{self as pb, record::Kind};
 
 use super::signal_to;
+use crate::access::Right;
 use crate::bridge::signal;
 use crate::command::ConnectionId;
 use crate::entry::QueueId;
@@ -129,6 +130,13 @@ impl Master {
         }
     }
 
+    pub(in crate::master) fn hand_subscription(&mut self, id: QueueId, owner: String) {
+        if let Some(own) = self.definition(id).filter(|own| own.owner != owner) {
+            let version = self.next_version(&name_of(&own));
+            self.redefine(id, pb::DurableSubscription { owner, version, ..own });
+        }
+    }
+
     /// A subscriber that is connected has the last word. Of two that are, the one at the broker of the greater name
     /// has it until it leaves.
     pub(super) fn outbid(&mut self, id: QueueId) {
@@ -177,7 +185,10 @@ impl Master {
         let link = &self.network.links[&from];
         if let Some(topic) = &topic {
             heard.selector.as_deref().map(Selector::parse).transpose()?;
-            if !topic.parts()?.iter().any(|part| link.coverage.may_serve(part)) {
+            let parts = topic.parts()?;
+            if !parts.iter().any(|part| link.coverage.may_serve(part))
+                || !parts.iter().all(|part| self.can(from, Right::Read, part))
+            {
                 return Ok(());
             }
         }
@@ -186,10 +197,16 @@ impl Master {
         let is_newer = heard.version > self.version(&name);
         let own = self.names.subscriptions.get(&name).and_then(|&id| Some((id, self.definition(id)?)));
         match (own, topic) {
+            (Some((id, _)), _) if !self.can_take_from(from, id) => {}
             (Some((id, own)), Some(topic)) if self.is_defined_as(id, &topic, &heard) => {
                 let reach = if heard.reach.len() < own.reach.len() { heard.reach } else { own.reach.clone() };
-                let merged =
-                    pb::DurableSubscription { version: heard.version.max(own.version), reach, ..heard };
+                let owner = if heard.version > own.version { heard.owner } else { own.owner.clone() };
+                let merged = pb::DurableSubscription {
+                    version: heard.version.max(own.version),
+                    reach,
+                    owner,
+                    ..heard
+                };
                 if merged != own {
                     self.redefine(id, merged);
                 }

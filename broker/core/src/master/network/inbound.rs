@@ -39,6 +39,7 @@ impl Master {
             self.count(from, |stats| &mut stats.duplicates_dropped);
             return Ok(None);
         }
+        self.may_transfer(from, &head.destination, None)?;
         // On a duplex link the news of a temporary destination comes first. By a second bridge it may not.
         let has_way_back =
             self.network.links.values().any(|back| back.peering.peer == link.peering.peer && back.sends());
@@ -50,7 +51,9 @@ impl Master {
         let queue = match (&transfer.subscription, head.destination.kind) {
             (Some(named), _) => {
                 let name = (named.client_id.clone(), named.name.clone());
-                self.subscription_for(&name, transfer.subscription_version, head)?
+                let subscription = self.subscription_for(&name, transfer.subscription_version, head)?;
+                self.may_transfer(from, &head.destination, subscription)?;
+                subscription
             }
             (None, DestinationKind::Queue) => Some(self.checked_queue(&head.destination)?),
             (None, DestinationKind::TemporaryQueue) => self.names.queue(&head.destination),

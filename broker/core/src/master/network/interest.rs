@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use ferrymq_proto::network::{self as pb, interest};
 
 use super::signal_to;
+use crate::access::Right;
 use crate::bridge::{HOPS_MAX, signal};
 use crate::command::{ConnectionId, Subscription};
 use crate::master::Master;
@@ -207,7 +208,16 @@ impl Master {
             let fits = |path: &&Vec<String>| {
                 path.len() < link.peering.rules.consumer_ttl as usize && !path.contains(&link.peering.peer)
             };
-            let shortest = wanted.routes.values().filter(fits).min_by_key(|path| path.len());
+            // A peer is not asked for what it would be refused.
+            let rights = self.connections.get(&id).and_then(|connection| connection.rights.as_ref());
+            let may_bring = match (&wanted.demand, rights) {
+                (Demand::Consumer(name, _), Some(rights)) if !name.is_pattern() => {
+                    rights.need_on(Right::Write, name).is_ok()
+                }
+                _ => true,
+            };
+            let shortest =
+                wanted.routes.values().filter(fits).filter(|_| may_bring).min_by_key(|path| path.len());
             let path = shortest
                 .map(|path| [path.as_slice(), std::slice::from_ref(&self.settings.broker_name)].concat());
             if link.announced.get(key) == path.as_ref() {

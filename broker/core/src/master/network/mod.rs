@@ -104,6 +104,10 @@ impl Network {
         }
     }
 
+    pub fn is_link(&self, connection: ConnectionId) -> bool {
+        self.links.contains_key(&connection)
+    }
+
     pub fn carries(&self, link: ConnectionId, destination: &Destination) -> bool {
         self.links.get(&link).is_some_and(|link| link.coverage.carries(destination))
     }
@@ -213,6 +217,16 @@ impl Master {
         if let Some(objection) = self.objection(from, key, &peering) {
             return Err(Refusal::IllegalState(objection));
         }
+        if let Some(rights) = self.rights(from) {
+            let mut same = self.network.ledgers.values().filter(|ledger| ledger.is_of(&peering));
+            if same.any(|ledger| self.is_anothers(rights, &ledger.name.owner)) {
+                let Peering { bridge, peer, .. } = &peering;
+                return Err(rights.denied(format_args!(
+                    "may not stand in for another user's bridge {bridge:?} from {peer:?}"
+                )));
+            }
+        }
+        let owner = self.owner(from).to_owned();
         self.evict_links(|link| link.key == key, "the bridge has connected again");
         let ledger = self.network.ledgers.entry(key).or_insert_with(|| {
             let name = pb::Link {
@@ -220,10 +234,15 @@ impl Master {
                 bridge: peering.bridge.clone(),
                 peer: peering.peer.clone(),
                 dialed: peering.dialed,
+                owner: owner.clone(),
             };
             self.journal.write(Kind::Link(name.clone()));
             Ledger::new(name, self.next_sequence)
         });
+        if ledger.name.owner != owner {
+            ledger.name.owner = owner;
+            self.journal.write(Kind::Link(ledger.name.clone()));
+        }
         ledger.connect(from, &peering);
         let link = Link {
             key,

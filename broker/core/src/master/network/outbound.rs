@@ -25,7 +25,7 @@ const REFUSED_DELAY: Duration = Duration::from_secs(5);
 
 /// The books of one link, which outlast its streams.
 pub(super) struct Ledger {
-    name: pb::Link,
+    pub name: pb::Link,
     pub connection: Option<ConnectionId>,
     /// The id and epoch of the peer's latest master.
     pub newest_peer: (String, u64),
@@ -68,6 +68,12 @@ impl Ledger {
     pub fn connect(&mut self, connection: ConnectionId, peering: &Peering) {
         (self.connection, self.sent_below) = (Some(connection), 0);
         self.newest_peer = (peering.peer_id.clone(), peering.peer_epoch);
+    }
+
+    /// Whether that link would use these books, or the same numbering of transfers.
+    pub fn is_of(&self, peering: &Peering) -> bool {
+        (&self.name.bridge, self.name.dialed) == (&peering.bridge, peering.dialed)
+            && (self.name.peer == peering.peer || self.newest_peer.0 == peering.peer_id)
     }
 
     fn unanswered(&self) -> impl Iterator<Item = u64> {

@@ -9,6 +9,7 @@ use super::interest::Way;
 use super::window::{Tied, Window};
 use super::{Addressee, Demand, InterestKey, Link};
 use crate::Destination;
+use crate::access::Right;
 use crate::bridge::Peering;
 use crate::command::{ConnectionId, ConsumerId, Seen, Subscription};
 use crate::entry::QueueId;
@@ -103,8 +104,12 @@ impl Master {
             *users += 1;
             return;
         }
-        // At the limit on destinations, the proxy waits for its queue to be made.
+        // At the limit on destinations, or without the right to make its queue, the proxy waits for it to be made.
         let queues = match &purpose.queue {
+            Ok(name) if !self.can(link, Right::Admin, name) && name.is_pattern() => {
+                self.names.queues_where(|queue| name.matches(queue))
+            }
+            Ok(name) if !self.can(link, Right::Admin, name) => self.names.queue(name).into_iter().collect(),
             Ok(name) => self.queues_named(name, self.network.carries(link, name)).unwrap_or_default(),
             Err(name) => self.names.subscriptions.get(name).copied().into_iter().collect(),
         };
@@ -225,6 +230,7 @@ impl Master {
         });
         wanted
             .filter_map(|link| link.proxies.outbox)
+            .filter(|(proxy, _)| self.can(proxy.0, Right::Read, topic))
             .map(|(_, outbox)| Target::subscription(outbox, topic, head))
             .collect()
     }

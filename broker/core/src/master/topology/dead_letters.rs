@@ -199,7 +199,7 @@ impl Master {
 
     pub(in crate::master) fn finish_rerouting(&mut self, rerouting: Rerouting) {
         self.topology.reroutings -= 1;
-        let Rerouting { cause, held, body: read_from, read, .. } = rerouting;
+        let Rerouting { death, cause, held, body: read_from, read, .. } = rerouting;
         let source = held.and_then(|(id, position)| Some((id, self.entry(id, position)?)));
         match (held, source) {
             (None, _) => self.release(read_from),
@@ -215,6 +215,12 @@ impl Master {
         let mut targets: Vec<Target> =
             head.route.iter().flat_map(|route| self.follow_route(route, head)).collect();
         targets.retain(|target| !is_cycle(head, &self.queues[&target.queue].destination));
+        if let Err(refusal) = self.may_reroute(&death.queue, &targets) {
+            tracing::warn!(queue = ?death.queue.name, "kept a dead letter from its exchange: {refusal}");
+            return source
+                .into_iter()
+                .for_each(|(id, entry)| self.dead_letter_by_policy(id, entry, cause.clone()));
+        }
         if let Some((id, entry)) = source {
             let keeps = self.queues[&id].options().is_some_and(|options| options.keeps_dead_letters);
             if targets.is_empty() && keeps {

@@ -230,6 +230,14 @@ impl Master {
         }
     }
 
+    pub(in crate::master) fn has_exchange(&self, name: &str) -> bool {
+        self.topology.exchanges.by_name.contains_key(name)
+    }
+
+    pub(in crate::master) fn has_binding(&self, from: ConnectionId, binding: &Binding) -> bool {
+        self.end_of(from, binding).is_ok_and(|end| self.topology.exchanges.find(binding, &end).is_some())
+    }
+
     pub(super) fn bind(&mut self, from: ConnectionId, binding: Binding) -> Result<(), Refusal> {
         let (end, exchanges) = (self.end_of(from, &binding)?, &self.topology.exchanges);
         let source = exchanges.by_name.get(&binding.source).ok_or_else(|| not_found(&binding.source))?;

@@ -42,7 +42,7 @@ impl Master {
     pub(super) fn adopt_topology(&mut self) {
         self.adopt_exchanges();
         for (id, record) in self.durable.topology().declarations.clone() {
-            self.apply_options(QueueId(id), (&*record).into(), None);
+            self.apply_options(QueueId(id), (&*record).into(), None, record.declarer.clone());
         }
     }
 

@@ -23,6 +23,8 @@ const RETRY: Duration = Duration::from_millis(10);
 pub(in crate::master) struct Declared {
     pub options: QueueOptions,
     pub owner: Option<ConnectionId>,
+    /// A user; empty without logins.
+    pub declarer: String,
     /// When it was last declared, fetched from or left by a consumer.
     pub last_wanted: Timestamp,
     pub lease_timer: Option<Timestamp>,

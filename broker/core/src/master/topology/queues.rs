@@ -75,7 +75,7 @@ impl Master {
         asked: Option<QueueOptions>,
     ) -> Result<QueueSummary, Refusal> {
         let id = match (self.existing_queue(from, name), asked) {
-            (Ok(id), Some(asked)) => self.redeclare(id, name, asked).map(|()| id)?,
+            (Ok(id), Some(asked)) => self.redeclare(from, id, name, asked).map(|()| id)?,
             (Err(Refusal::InvalidDestination(_)), Some(asked)) => self.create_declared(from, name, asked)?,
             (found, _) => found?,
         };
@@ -93,20 +93,26 @@ impl Master {
         let name = Destination::queue(name);
         let id = if options.is_lasting() {
             let id = self.create_durable_queue(&name, None);
-            self.journal.write(Kind::Declare(options.record(id.0)));
+            self.journal.write(Kind::Declare(options.record(id.0, self.owner(from))));
             id
         } else {
             self.create_live_queue(name.clone(), None)
         };
         let owner = options.exclusive.then_some(from);
         self.topology.owned.extend(owner.map(|owner| (owner, id)));
-        self.apply_options(id, options, owner);
+        self.apply_options(id, options, owner, self.owner(from).to_owned());
         self.attach_watchers(id, &name);
         self.advise_destination(&name, false);
         Ok(id)
     }
 
-    fn redeclare(&mut self, id: QueueId, name: &str, asked: QueueOptions) -> Result<(), Refusal> {
+    fn redeclare(
+        &mut self,
+        from: ConnectionId,
+        id: QueueId,
+        name: &str,
+        asked: QueueOptions,
+    ) -> Result<(), Refusal> {
         let current = self.queues[&id].options();
         if asked.exclusive != current.is_some_and(|current| current.exclusive) {
             return Err(locked(name));
@@ -120,17 +126,21 @@ impl Master {
             return super::check_equivalent("queue", name, asked.difference(&plain));
         }
         if asked != plain {
-            self.journal.write(Kind::Declare(asked.record(id.0)));
-            self.apply_options(id, asked, None);
+            self.journal.write(Kind::Declare(asked.record(id.0, self.owner(from))));
+            self.apply_options(id, asked, None, self.owner(from).to_owned());
         }
         Ok(())
     }
 
-    pub(super) fn apply_options(&mut self, id: QueueId, options: QueueOptions, owner: Option<ConnectionId>) {
+    pub(super) fn apply_options(
+        &mut self,
+        id: QueueId,
+        options: QueueOptions,
+        owner: Option<ConnectionId>,
+        declarer: String,
+    ) {
         let Some(queue) = self.queues.get_mut(&id) else { return };
-        if let Some(limit) = options.delivery_limit {
-            queue.policy.max_deliveries = queue.policy.max_deliveries.min(limit.saturating_add(1));
-        }
+        queue.policy.max_deliveries = options.deliveries_within(queue.policy.max_deliveries);
         if options.single_active_consumer && queue.exclusives.is_empty() {
             let local = queue.classes.iter().filter(|class| class.bound_for.is_none());
             queue.exclusives = local.flat_map(|class| &class.members).copied().collect();
@@ -138,6 +148,7 @@ impl Master {
         queue.declared = Some(Box::new(Declared {
             options,
             owner,
+            declarer,
             last_wanted: self.now,
             lease_timer: None,
             drops_dead_letters: !self.settings.names_dead_letter_queue(&queue.destination),

@@ -1,0 +1,145 @@
+//! Who may do what: permissions as the operator writes them, compiled into each user's rights.
+//!
+//! The master asks, in `master::access`. A question costs one walk down a trie, however many permissions there are.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use crate::trie::Trie;
+use crate::{Destination, DestinationKind, Refusal};
+
+/// The group that every user is in.
+pub const EVERYBODY: &str = "*";
+
+/// None implies another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Right {
+    Read,
+    Write,
+    Admin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resource {
+    Queue,
+    Topic,
+    Exchange,
+}
+
+/// One `[[permission]]` table. Each right lists groups.
+#[derive(Clone, Debug)]
+pub struct Permission {
+    pub resource: Resource,
+    pub pattern: String,
+    pub read: Vec<String>,
+    pub write: Vec<String>,
+    pub admin: Vec<String>,
+}
+
+/// With no users, nobody is asked who they are. With no permissions, every user may do everything.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Access {
+    /// Each without rights if there are no permissions.
+    users: HashMap<String, Option<Arc<Rights>>>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Rights {
+    pub user: String,
+    /// By resource, then by right.
+    granted: [[Trie<()>; 3]; 3],
+}
+
+impl Access {
+    /// Each user comes with its groups.
+    pub fn new<'a>(
+        users: impl IntoIterator<Item = (&'a str, &'a [String])>,
+        permissions: &[Permission],
+    ) -> Self {
+        let compile = |(user, groups): (&str, &[String])| {
+            let rights = (!permissions.is_empty()).then(|| Arc::new(Rights::of(user, groups, permissions)));
+            (user.to_owned(), rights)
+        };
+        Self { users: users.into_iter().map(compile).collect() }
+    }
+
+    pub fn has_permissions(&self) -> bool {
+        self.users.values().next().is_some_and(Option::is_some)
+    }
+
+    pub(crate) fn has_users(&self) -> bool {
+        !self.users.is_empty()
+    }
+
+    pub fn knows(&self, user: &str) -> bool {
+        self.users.contains_key(user)
+    }
+
+    /// `None` if nothing limits this user, or there is no such user.
+    pub(crate) fn rights(&self, user: &str) -> Option<&Arc<Rights>> {
+        self.users.get(user)?.as_ref()
+    }
+}
+
+impl Rights {
+    fn of(user: &str, groups: &[String], permissions: &[Permission]) -> Self {
+        let mut granted: [[Trie<()>; 3]; 3] = Default::default();
+        for Permission { resource, pattern, read, write, admin } in permissions {
+            for (right, holders) in [(Right::Read, read), (Right::Write, write), (Right::Admin, admin)] {
+                if holders.iter().any(|group| group == EVERYBODY || groups.contains(group)) {
+                    granted[*resource as usize][right as usize].insert(pattern, ());
+                }
+            }
+        }
+        Self { user: user.to_owned(), granted }
+    }
+
+    /// For a pattern, one permission must cover every name that it could match.
+    pub fn has(&self, right: Right, resource: Resource, name: &str) -> bool {
+        self.granted[resource as usize][right as usize].covers(name)
+    }
+
+    pub fn need(&self, right: Right, resource: Resource, name: &str) -> Result<(), Refusal> {
+        match self.has(right, resource, name) {
+            true => Ok(()),
+            false => Err(self.denied(format_args!("has no {right} permission on {resource} {name:?}"))),
+        }
+    }
+
+    /// For what tells only that something exists.
+    pub fn need_any(&self, resource: Resource, name: &str) -> Result<(), Refusal> {
+        match [Right::Read, Right::Write, Right::Admin]
+            .into_iter()
+            .any(|right| self.has(right, resource, name))
+        {
+            true => Ok(()),
+            false => Err(self.denied(format_args!("has no permission on {resource} {name:?}"))),
+        }
+    }
+
+    /// Temporary destinations have their own rules, and pass.
+    pub fn need_on(&self, right: Right, single: &Destination) -> Result<(), Refusal> {
+        match single.kind {
+            DestinationKind::Queue => self.need(right, Resource::Queue, &single.name),
+            DestinationKind::Topic => self.need(right, Resource::Topic, &single.name),
+            DestinationKind::TemporaryQueue | DestinationKind::TemporaryTopic => Ok(()),
+        }
+    }
+
+    pub fn denied(&self, what: impl fmt::Display) -> Refusal {
+        Refusal::Denied(format!("user {:?} {what}", self.user))
+    }
+}
+
+impl fmt::Display for Right {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(["read", "write", "admin"][*self as usize])
+    }
+}
+
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(["queue", "topic", "exchange"][*self as usize])
+    }
+}

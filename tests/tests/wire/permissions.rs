@@ -1,0 +1,118 @@
+//! Protocol by permission, at the master and through a standby, and what the log says about it at its fullest.
+//!
+//! Each party, with its protocol's usual client, makes the same attempts and prints a line for each: `ok`, or the
+//! refusal as the client shows it. An attempt is `PORT USER PASSWORD read|write|create QUEUE`.
+
+use std::process::Command;
+
+use ferrymq_client::{Client, Error, Message, Options, Subscription};
+use ferrymq_tests::{Cluster, Node, PATIENCE, Process, ferrymq, java, python};
+
+const ACCESS: &str = r#"
+[[user]]
+name = "reader"
+password = "s3cret"
+groups = ["readers"]
+[[user]]
+name = "writer"
+password = "s3cret"
+groups = ["writers"]
+[[user]]
+name = "maker"
+password = "s3cret"
+groups = ["writers", "admins"]
+[[permission]]
+queue = "box.>"
+read = ["readers"]
+write = ["writers"]
+admin = ["admins"]
+"#;
+
+/// Each with what its refusal says. `NEW` is a name that no other attempt uses.
+const MATRIX: [(&str, Option<&str>); 11] = [
+    ("writer s3cret write box.in", None),
+    ("reader s3cret write box.in", Some("\"reader\" has no write permission on queue \"box.in\"")),
+    ("writer s3cret write vault", Some("no write permission on queue \"vault\"")),
+    ("writer s3cret write vault,box.in", Some("no write permission on queue \"vault")),
+    ("reader s3cret read box.out", None),
+    ("maker s3cret read box.out", Some("\"maker\" has no read permission on queue \"box.out\"")),
+    ("reader s3cret read >", Some("no read permission on queue \">\"")),
+    ("writer s3cret create box.NEW", Some("\"writer\" has no admin permission")),
+    ("maker s3cret create box.NEW", None),
+    ("maker s3cret create vault", Some("permission on queue \"vault\"")),
+    ("maker s3cret-mistyped write box.in", Some("")),
+];
+
+async fn natively(attempt: &str) -> Result<(), Error> {
+    let [port, user, password, action, queue] = Vec::from_iter(attempt.split(' '))[..] else {
+        panic!("{attempt}")
+    };
+    let (user, password) = (Some(user.into()), Some(password.into()));
+    let options = Options { user, password, silence_max: Some(PATIENCE), ..Options::default() };
+    let client = Client::connect_with(format!("grpc://127.0.0.1:{port}").parse()?, options).await?;
+    match action {
+        "read" => client.subscribe(Subscription::new(queue)).await.map(drop),
+        _ => client.send(Message::new(queue, "s3cret body")).await,
+    }
+}
+
+#[test]
+#[ignore = "needs Java and Python; run tests/run"]
+fn every_protocol_is_refused_the_same_things_in_its_own_idiom_and_no_secret_is_logged() {
+    let cluster = Cluster::builder().raft(2).ha("election_timeout = '5s'").config(ACCESS).prepare();
+    for node in cluster.nodes() {
+        let mut command = ferrymq();
+        command.env("FERRYMQ_LOG", "trace,openraft=trace");
+        node.spawn_with(command);
+    }
+    cluster.await_ready();
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let setup = format!("{} maker s3cret create box.in,box.out", cluster.master().grpc.port());
+    runtime.block_on(natively(&setup)).unwrap();
+
+    let attempts = |port: fn(&Node) -> u16| {
+        let at = |port: u16| {
+            MATRIX.map(|(words, _)| format!("{port} {}", words.replace("NEW", &port.to_string())))
+        };
+        Vec::from_iter(cluster.nodes().iter().map(port).flat_map(at))
+    };
+    let mut jms = Command::new("java");
+    jms.args(["-Xmx256m", "-XX:TieredStopAtLevel=1", "-cp", &java::classpath("6.2.7")]);
+    jms.arg(java::tests_dir().join("java/permissions/Attempts.java"));
+    let script = java::tests_dir().join("python/permissions/attempts.py");
+    let parties = [
+        ("JMSSecurityException", Process::spawn(jms.args(attempts(|node| node.openwire.port())))),
+        (
+            "ERROR",
+            Process::spawn(python().arg(&script).arg("stomp").args(attempts(|node| node.stomp.port()))),
+        ),
+        ("403", Process::spawn(python().arg(&script).arg("amqp").args(attempts(|node| node.amqp.port())))),
+    ];
+    let native =
+        attempts(|node| node.grpc.port()).into_iter().map(|it| match runtime.block_on(natively(&it)) {
+            Ok(()) => "ok\n".to_owned(),
+            Err(Error::Refused { code, reason }) => format!("{code:?} {reason}\n"),
+            Err(error) => panic!("{it}: {error}"),
+        });
+    let native = String::from_iter(native).replace("LoginRefused", "PermissionDenied");
+    let outputs = parties.map(|(idiom, mut party)| {
+        assert!(party.wait(PATIENCE).success(), "{}", party.stderr());
+        (idiom, party.stdout())
+    });
+    for (idiom, output) in outputs.into_iter().chain([("PermissionDenied", native)]) {
+        assert_eq!(output.lines().count(), 2 * MATRIX.len(), "{output}");
+        for (line, (attempt, refusal)) in output.lines().zip(MATRIX.iter().cycle()) {
+            let is_right = refusal.map_or(line == "ok", |why| line.contains(idiom) && line.contains(why));
+            assert!(is_right, "{idiom}: {attempt} gave {line}");
+        }
+    }
+    assert_eq!(cluster.queue("box.in")["ready"], 1 + 4 * 2);
+    assert!(cluster.queue("vault").is_null());
+
+    cluster.master().await_log("refused: user \"reader\" has no write permission");
+    let log = String::from_iter(cluster.nodes().iter().map(Node::log));
+    assert!(log.contains("TRACE"));
+    for secret in ["s3cret", "115, 51, 99, 114, 101, 116", "733363726574"] {
+        assert_eq!(log.lines().find(|line| line.contains(secret)), None);
+    }
+}
