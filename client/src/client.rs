@@ -15,6 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::driver::{Driver, Shared};
 use crate::state::{Answer, Generation, OnLoss, State};
+use crate::tls::{Authorities, Tls};
 use crate::url::{BrokerUrl, Scheme};
 use crate::{Consumer, Error, Message, Subscription, Transaction, consumer};
 
@@ -31,10 +32,12 @@ pub struct Options {
     pub client_id: Option<String>,
     /// The name to log in with.
     pub user: Option<String>,
-    /// Sent as it is: the connection is not encrypted.
+    /// Encrypted on its way only with a `grpcs://` URL.
     pub password: Option<String>,
     /// How long a node may be silent; at least 250 ms. By default 1 s with a `failover:` URL, and otherwise 30 s.
     pub silence_max: Option<Duration>,
+    /// For a `grpcs://` URL. By default the system's CAs are trusted, and no certificate is shown.
+    pub tls: Option<Tls>,
 }
 
 /// A connection to a broker. Clones share it.
@@ -81,12 +84,17 @@ impl Client {
         Self::connect_with(url.parse()?, Options::default()).await
     }
 
-    /// The same, with a login or a client id.
+    /// The same, with a login, a client id or certificates.
     pub async fn connect_with(url: BrokerUrl, options: Options) -> Result<Self, Error> {
         if url.scheme != Scheme::Grpc {
             return Err(Error::NotGrpc);
         }
-        let Options { client_id, user, password, silence_max } = options;
+        let Options { client_id, user, password, silence_max, tls } = options;
+        let tls = match (url.tls, tls) {
+            (false, Some(_)) => return Err(Error::NotTls),
+            (true, None) => Some(Tls::new(&Authorities::system()?, None)),
+            (_, tls) => tls,
+        };
         let usual = Duration::from_secs(if url.failover { 1 } else { 30 });
         let silence_max = silence_max.unwrap_or(usual).max(Duration::from_millis(250));
         let nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
@@ -95,7 +103,7 @@ impl Client {
             pb::Open { session_id: session_id.clone(), client_id, user, password, ..Default::default() };
         let room = Arc::new(Semaphore::new(UNCONFIRMED_BYTES_MAX as usize));
         let shared = Arc::new(Shared { url, state: Mutex::default(), room, changed: Notify::new() });
-        let driver = Driver { shared: shared.clone(), open, silence_max };
+        let driver = Driver { shared: shared.clone(), open, silence_max, tls };
         let (node, session) = within(shared.url.timeout, driver.connect(None)).await?;
         let driver = Some(AbortOnDropHandle::new(tokio::spawn(driver.run(node, session)))).into();
         Ok(Self(Arc::new(Inner { shared, session_id, driver })))

@@ -13,6 +13,7 @@ use tracing::{info, warn};
 
 use crate::Error;
 use crate::state::State;
+use crate::tls::Tls;
 use crate::transport::{Fault, Session};
 use crate::url::{Address, BrokerUrl};
 
@@ -43,13 +44,14 @@ pub(crate) struct Driver {
     pub shared: Arc<Shared>,
     pub open: pb::Open,
     pub silence_max: Duration,
+    pub tls: Option<Tls>,
 }
 
 impl Driver {
     /// Finds a node for the first session, or for the one after that with `lost`.
     pub async fn connect(&self, lost: Option<&(Address, Fault)>) -> Result<(Address, Session), Error> {
         let url = &self.shared.url;
-        let describe = |node: &Address, fault: &Fault| format!("grpc://{node}: {fault}");
+        let describe = |node: &Address, fault: &Fault| format!("{}: {fault}", url.of(node));
         let mut cause = lost.map(|(node, fault)| describe(node, fault)).unwrap_or_default();
         for round in 0..url.rounds_max(lost.is_none()).unwrap_or(u32::MAX) {
             if round > 0 {
@@ -64,7 +66,7 @@ impl Driver {
             };
             for node in nodes {
                 let open = pb::Open { resumed: lost.is_some(), ..self.open.clone() };
-                match Session::open(node, open, patience, self.silence_max).await {
+                match Session::open(node, self.tls.as_ref(), open, patience, self.silence_max).await {
                     Ok((session, outbox)) => {
                         self.shared.state.lock().connected(outbox);
                         self.shared.changed.notify_waiters();
@@ -97,13 +99,13 @@ impl Driver {
                 return if matches!(fault, Fault::Ended) { Ok(()) } else { Err(Error::OutcomeUnknown) };
             }
             self.shared.state.lock().disconnected();
-            warn!("lost the connection to grpc://{node}: {fault}");
+            warn!("lost the connection to {}: {fault}", self.shared.url.of(&node));
             let lost = (node, fault);
             (node, session) = tokio::select! {
                 found = self.connect(Some(&lost)) => found.inspect_err(|error| self.shared.finish(error.clone()))?,
                 never = self.expire_calls() => match never {},
             };
-            info!("connected to grpc://{node}");
+            info!("connected to {}", self.shared.url.of(&node));
         }
     }
 

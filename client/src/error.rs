@@ -6,6 +6,7 @@ use ferrymq_proto::client as pb;
 /// The kind of an [`Error::Refused`].
 pub use ferrymq_proto::client::refusal::Code as RefusalCode;
 
+use crate::tls::TlsError;
 use crate::url::UrlError;
 
 /// Why a call failed.
@@ -18,6 +19,12 @@ pub enum Error {
     /// The URL is one for OpenWire.
     #[error("this client speaks the native API, not OpenWire; use grpc:// and its port, by default 61620")]
     NotGrpc,
+    /// Certificates or a key cannot be used.
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    /// There are [`Options::tls`](crate::Options::tls), but the URL would leave the connection unencrypted.
+    #[error("TLS is set up, but the URL does not ask for it; write grpcs:// in place of grpc://")]
+    NotTls,
     /// The call had no effect, and the client can go on.
     #[error("the broker refused: {reason}")]
     Refused { code: RefusalCode, reason: String },

@@ -36,6 +36,7 @@ mod error;
 mod inbox;
 mod message;
 mod state;
+pub mod tls;
 mod transaction;
 mod transport;
 pub mod url;

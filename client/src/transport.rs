@@ -18,11 +18,13 @@ use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio_util::either::Either;
 use tokio_util::io::InspectReader;
 use tonic::transport::Endpoint;
 use tonic::{Status, Streaming};
 
-use crate::url::Address;
+use crate::tls::Tls;
+use crate::url::{Address, Scheme};
 
 /// The longest silence is this many heartbeats.
 const TICKS: u32 = 5;
@@ -38,7 +40,9 @@ pub(crate) enum Fault {
     Transport(#[from] tonic::transport::Error),
     #[error("{}", with_causes(.0.message().to_owned(), .0.source()))]
     Call(#[from] Status),
-    #[error("{0} (is this the listen.grpc port of a broker that has a master?)")]
+    #[error(
+        "{0} (is this the listen.grpc port of a broker that has a master, and does it want TLS or a certificate?)"
+    )]
     NoSession(Box<Self>),
     #[error("no answer for {0:?}")]
     Silent(Duration),
@@ -84,22 +88,33 @@ impl Session {
     /// Gives the node `patience` to accept `open`.
     pub async fn open(
         node: &Address,
+        tls: Option<&Tls>,
         mut open: pb::Open,
         patience: Duration,
         silence_max: Duration,
     ) -> Result<(Self, Outbox), Fault> {
         open.heartbeat_ms = (silence_max / TICKS).as_millis().clamp(1, u32::MAX.into()) as u32;
-        timeout(patience, Self::dial(node, open, silence_max)).await.map_err(|_| Fault::Silent(patience))?
+        timeout(patience, Self::dial(node, tls, open, silence_max))
+            .await
+            .map_err(|_| Fault::Silent(patience))?
     }
 
-    async fn dial(node: &Address, open: pb::Open, silence_max: Duration) -> Result<(Self, Outbox), Fault> {
+    async fn dial(
+        node: &Address,
+        tls: Option<&Tls>,
+        open: pb::Open,
+        silence_max: Duration,
+    ) -> Result<(Self, Outbox), Fault> {
         let socket = Hangup(TcpStream::connect(node.to_string()).await?.into_std()?);
         socket.0.set_nodelay(true)?;
         let heard = Arc::new(AtomicBool::new(false));
         let hear = heard.clone();
         let stream = TcpStream::from_std(socket.0.try_clone()?)?;
-        let mut stream =
-            Some(InspectReader::new(stream, move |_: &[u8]| hear.store(true, Ordering::Relaxed)));
+        let stream = InspectReader::new(stream, move |_: &[u8]| hear.store(true, Ordering::Relaxed));
+        let mut stream = Some(match tls {
+            Some(tls) => Either::Left(tls.secure(stream, node, Scheme::Grpc).await?),
+            None => Either::Right(stream),
+        });
         let once = tower::service_fn(move |_| {
             std::future::ready(
                 stream.take().map(TokioIo::new).ok_or(io::Error::from(io::ErrorKind::NotConnected)),

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! grpc://a:61620                                     one node, and no reconnecting
+//! grpcs://a:61620                                    the same over TLS, as ssl:// is to tcp://
 //! failover:(grpc://a,grpc://b)?randomize=false       the nodes of one broker
 //! static:(grpc://hub,failover:(grpc://a,grpc://b))   several brokers
 //! ```
@@ -21,11 +22,9 @@ const OPTIONS: &str = "randomize, initialReconnectDelay, maxReconnectDelay, maxR
 pub enum UrlError {
     #[error("{0:?} is not an address such as grpc://HOST:61620 or tcp://HOST:61616")]
     Address(String),
-    #[error("{0:?} needs TLS, which this version does not have; use grpc:// or tcp://")]
-    Tls(String),
     #[error("{0:?} is not a list such as failover:(grpc://a:61620,grpc://b:61620); check its parentheses")]
     List(String),
-    #[error("the nodes in a failover list must all be grpc:// or all be tcp://")]
+    #[error("the nodes in a failover list must all be of one scheme: grpc://, grpcs://, tcp:// or ssl://")]
     MixedSchemes,
     #[error("a static: list names several brokers; for the nodes of one broker, write failover:(...)")]
     SeveralBrokers,
@@ -65,6 +64,8 @@ impl fmt::Display for Address {
 #[non_exhaustive]
 pub struct BrokerUrl {
     pub scheme: Scheme,
+    /// Written as `grpcs://` or `ssl://`.
+    pub tls: bool,
     /// Never empty.
     pub nodes: Vec<Address>,
     /// Written as `failover:`. Otherwise a client makes one connection and ends with it.
@@ -90,6 +91,16 @@ impl BrokerUrl {
         match split_list(list).ok_or_else(|| UrlError::List(text.to_owned()))? {
             (members, "") => members.into_iter().map(str::parse).collect(),
             (_, options) => Err(UrlError::MisplacedOptions(options.to_owned())),
+        }
+    }
+
+    /// The URL of one of its nodes.
+    pub fn of(&self, node: &Address) -> String {
+        match (self.scheme, self.tls) {
+            (Scheme::Grpc, false) => format!("grpc://{node}"),
+            (Scheme::Grpc, true) => format!("grpcs://{node}"),
+            (Scheme::Tcp, false) => format!("tcp://{node}"),
+            (Scheme::Tcp, true) => format!("ssl://{node}"),
         }
     }
 
@@ -163,7 +174,8 @@ impl FromStr for BrokerUrl {
             return Err(UrlError::MixedSchemes);
         }
         let mut url = Self {
-            scheme: schemes[0],
+            scheme: schemes[0].0,
+            tls: schemes[0].1,
             nodes,
             failover: list.is_some(),
             randomize: true,
@@ -201,13 +213,15 @@ fn split_list(text: &str) -> Option<(Vec<&str>, &str)> {
     (depth == 0).then_some((members, options))
 }
 
-fn address(text: &str) -> Result<(Scheme, Address), UrlError> {
+/// With its scheme, and whether that is one with TLS.
+fn address(text: &str) -> Result<((Scheme, bool), Address), UrlError> {
     let bad = || UrlError::Address(text.to_owned());
     let (scheme, rest) = text.split_once("://").ok_or_else(bad)?;
     let (scheme, usual_port) = match scheme.to_ascii_lowercase().as_str() {
-        "grpc" => (Scheme::Grpc, 61620),
-        "tcp" | "nio" => (Scheme::Tcp, 61616),
-        "ssl" | "nio+ssl" | "grpcs" => return Err(UrlError::Tls(text.to_owned())),
+        "grpc" => ((Scheme::Grpc, false), 61620),
+        "grpcs" => ((Scheme::Grpc, true), 61620),
+        "tcp" | "nio" => ((Scheme::Tcp, false), 61616),
+        "ssl" | "nio+ssl" => ((Scheme::Tcp, true), 61616),
         _ => return Err(bad()),
     };
     if let Some((_, options)) = rest.split_once('?') {
@@ -274,7 +288,7 @@ mod tests {
             ("failover:(grpc://a", "parentheses"),
             ("failover:()", "is not an address"),
             ("failover:(grpc://a,tcp://b)", "must all be"),
-            ("failover:(ssl://a)", "needs TLS"),
+            ("failover:(ssl://a,tcp://b)", "must all be"),
             ("grpc://a?timeout=1", "belong after"),
             ("grpc://a:70000", "is not an address"),
             ("a:61620", "is not an address"),

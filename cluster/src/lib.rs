@@ -5,4 +5,4 @@ mod peer;
 pub mod raft;
 pub mod relay;
 
-pub use peer::PeerStream;
+pub use peer::{Guard, PeerStream, PeerTls, Secret};

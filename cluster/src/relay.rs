@@ -41,6 +41,15 @@ pub struct Client {
     pub address: SocketAddr,
     /// Names the gateway that the connection is for, such as "openwire".
     pub protocol: String,
+    pub tls: bool,
+    /// The name in its certificate, which the node that it connected to has verified.
+    pub certified: Option<Arc<str>>,
+}
+
+impl Client {
+    pub fn without_tls(address: SocketAddr, protocol: &str) -> Self {
+        Self { address, protocol: protocol.to_owned(), tls: false, certified: None }
+    }
 }
 
 /// Where a client is to be served.
@@ -118,13 +127,15 @@ impl Relay {
             epoch: master.epoch.0,
             client_address: client.address.to_string(),
             protocol: client.protocol.clone(),
+            tls: client.tls,
+            certified: client.certified.as_deref().map(str::to_owned),
         };
         let mut frame = u16::try_from(offer.encoded_len()).map_err(io::Error::other)?.to_be_bytes().to_vec();
         offer.encode(&mut frame)?;
 
-        let mut stream =
-            peer::dial(&self.gate.host, &self.gate.address_of(&master.name)?, Purpose::Relay).await?;
+        let mut stream = peer::dial(&self.gate, &self.gate.address_of(&master.name)?, Purpose::Relay).await?;
         stream.write_all(&frame).await?;
+        stream.flush().await?;
         match stream.read_u8().await? {
             ACCEPTED => Ok(stream),
             _ => Err(io::ErrorKind::InvalidData.into()),
@@ -144,7 +155,12 @@ impl Relay {
             return None;
         }
         let epoch = Epoch(offer.epoch);
-        let client = Client { address: offer.client_address.parse().ok()?, protocol: offer.protocol };
+        let client = Client {
+            address: offer.client_address.parse().ok()?,
+            protocol: offer.protocol,
+            tls: offer.tls,
+            certified: offer.certified.map(Arc::from),
+        };
         let serving =
             self.master.borrow().as_ref().is_some_and(|m| m.id == self.gate.node_id && m.epoch == epoch);
         serving.then_some(Incoming { stream, client, epoch })
@@ -182,8 +198,14 @@ impl Upstream {
     }
 }
 
-async fn pour(from: impl AsyncRead + Unpin, to: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
-    tokio::io::copy_buf(&mut tokio::io::BufReader::with_capacity(BUFFER_BYTES, from), to).await?;
+async fn pour(mut from: impl AsyncRead + Unpin, to: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+    let mut buffer = Vec::with_capacity(BUFFER_BYTES);
+    while from.read_buf(&mut buffer).await? > 0 {
+        to.write_all(&buffer).await?;
+        // TLS keeps what the socket had no room for, and `copy_buf` would leave it there.
+        to.flush().await?;
+        buffer.clear();
+    }
     to.shutdown().await
 }
 
@@ -207,6 +229,7 @@ impl Incoming {
     /// Takes the client. The stream then carries its bytes and nothing else.
     pub async fn accept(mut self) -> io::Result<PeerStream> {
         self.stream.write_u8(ACCEPTED).await?;
+        self.stream.flush().await?;
         Ok(self.stream)
     }
 }

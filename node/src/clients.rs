@@ -19,6 +19,7 @@ use tracing::{debug, warn};
 
 use crate::config::{Address, Listen};
 use crate::listener::{self, Admission, BindError};
+use crate::tls::Tls;
 
 #[derive(Clone, Copy)]
 enum Protocol {
@@ -31,7 +32,7 @@ enum Protocol {
 impl Protocol {
     const ALL: [Self; 4] = [Self::OpenWire, Self::Amqp, Self::Grpc, Self::Stomp];
 
-    /// What a relay calls it.
+    /// What a relay and `[tls]` call it.
     fn name(self) -> &'static str {
         match self {
             Self::OpenWire => "openwire",
@@ -67,6 +68,7 @@ pub struct Clients {
     amqp: ferrymq_amqp091::Settings,
     grpc: ferrymq_grpc::Gateway,
     stomp: ferrymq_stomp::Settings,
+    tls: Arc<Tls>,
     stop: CancellationToken,
     accepting: AtomicBool,
 }
@@ -79,6 +81,7 @@ impl Clients {
         openwire: ferrymq_openwire::Settings,
         stomp: ferrymq_stomp::Settings,
         services: Routes,
+        tls: Arc<Tls>,
         limit: u32,
         stop: CancellationToken,
     ) -> Self {
@@ -94,11 +97,7 @@ impl Clients {
         };
         let settings = ferrymq_grpc::Settings { broker_name, message_bytes_max, login_timeout };
         let grpc = ferrymq_grpc::Gateway::new(broker.clone(), settings, services).await;
-        Self { admission, broker, openwire, amqp, grpc, stomp, stop, accepting: false.into() }
-    }
-
-    pub fn addresses(listen: &Listen) -> impl Iterator<Item = &Address> {
-        Protocol::ALL.into_iter().filter_map(|protocol| protocol.listener(listen).1)
+        Self { admission, broker, openwire, amqp, grpc, stomp, tls, stop, accepting: false.into() }
     }
 
     pub async fn bind(listen: &Listen) -> Result<Vec<Port>, BindError> {
@@ -164,10 +163,7 @@ impl Clients {
             let (stream, peer, place) = self.admission.accept(listener).await;
             let (clients, relay) = (self.clone(), relay.clone());
             tokio::spawn(async move {
-                match relay {
-                    Some(relay) => clients.route(protocol, stream, peer, &relay).await,
-                    None => clients.serve(protocol, stream, peer).await,
-                }
+                clients.take(protocol, stream, peer, relay).await;
                 drop(place);
             });
         }
@@ -183,10 +179,10 @@ impl Clients {
                     Protocol::ALL.into_iter().find(|it| it.name() == offer.client().protocol)
                 && let Some(place) = self.admission.admit(peer)
             {
-                let clients = self.clone();
+                let (clients, client) = (self.clone(), offer.client().clone());
                 tokio::spawn(async move {
                     if let Ok(stream) = offer.accept().await {
-                        clients.serve(protocol, stream, peer).await;
+                        clients.serve(protocol, stream, client).await;
                     }
                     drop(place);
                 });
@@ -194,10 +190,12 @@ impl Clients {
         }
     }
 
-    async fn route(&self, protocol: Protocol, stream: TcpStream, peer: SocketAddr, relay: &Relay) {
-        let client = Client { address: peer, protocol: protocol.name().to_owned() };
+    async fn take(&self, protocol: Protocol, stream: TcpStream, peer: SocketAddr, relay: Option<Relay>) {
+        let accepting = self.tls.accept(protocol.name(), stream, peer, self.openwire.login_timeout);
+        let Some(Some((stream, client))) = self.stop.run_until_cancelled(accepting).await else { return };
+        let Some(relay) = relay else { return self.serve(protocol, stream, client).await };
         match self.stop.run_until_cancelled(relay.route(&client, self.until_serving(true))).await {
-            Some(Ok(Route::Local(()))) => self.serve(protocol, stream, peer).await,
+            Some(Ok(Route::Local(()))) => self.serve(protocol, stream, client).await,
             Some(Ok(Route::Master(upstream))) => {
                 if let Some(Err(error)) = self.stop.run_until_cancelled(upstream.carry(stream)).await {
                     debug!(%peer, "a relay ended: {error}");
@@ -208,29 +206,29 @@ impl Clients {
         }
     }
 
-    async fn serve<S>(&self, protocol: Protocol, stream: S, peer: SocketAddr)
+    async fn serve<S>(&self, protocol: Protocol, stream: S, client: Client)
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
+        let (peer, broker) = (client.address, &self.broker.certified(client.certified.clone()));
         match protocol {
             Protocol::OpenWire => {
-                if let Err(error) = ferrymq_openwire::serve(stream, peer, &self.broker, &self.openwire).await
-                {
+                if let Err(error) = ferrymq_openwire::serve(stream, peer, broker, &self.openwire).await {
                     warn!(%peer, "closed an OpenWire connection: {error}");
                 }
             }
             Protocol::Amqp => {
-                if let Err(error) = ferrymq_amqp091::serve(stream, peer, &self.broker, &self.amqp).await {
+                if let Err(error) = ferrymq_amqp091::serve(stream, peer, broker, &self.amqp).await {
                     warn!(%peer, "closed an AMQP connection: {error}");
                 }
             }
             Protocol::Grpc => {
-                if let Err(error) = self.grpc.serve(stream, peer).await {
+                if let Err(error) = self.grpc.serve(stream, peer, client.certified).await {
                     warn!(%peer, "closed a gRPC connection: {error}");
                 }
             }
             Protocol::Stomp => {
-                if let Err(error) = ferrymq_stomp::serve(stream, peer, &self.broker, &self.stomp).await {
+                if let Err(error) = ferrymq_stomp::serve(stream, peer, broker, &self.stomp).await {
                     warn!(%peer, "closed a STOMP connection: {error}");
                 }
             }

@@ -12,5 +12,6 @@ mod mastership;
 mod reload;
 mod serve;
 mod signals;
+mod tls;
 
 pub use cli::main;

@@ -13,7 +13,7 @@ use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
-use crate::config::{Address, Config, Standby};
+use crate::config::{Config, Standby};
 use crate::listener::{self, BindError};
 
 #[derive(Debug, thiserror::Error)]
@@ -34,11 +34,6 @@ pub struct Ports {
 }
 
 impl Ports {
-    /// Each with whom it is for.
-    pub fn wanted(config: &Config) -> impl Iterator<Item = (&'static str, &Address)> {
-        config.ha.raft.iter().map(|raft| ("peers", &raft.bind))
-    }
-
     pub async fn bind(config: &Config) -> Result<Self, BindError> {
         let raft = config.ha.raft.as_ref();
         let peers = raft.map(|raft| listener::bind("ha.bind, or this node's entry in ha.peers", &raft.bind));
@@ -137,6 +132,7 @@ impl Mastership {
             peers: raft.peers.iter().map(|(name, address)| (name.clone(), address.to_string())).collect(),
             store: config.store.clone(),
             timeouts: raft.timeouts,
+            guard: raft.guard.clone(),
         };
         let (node, relayed) = raft::Node::start(settings, listener.into(), events).await?;
         Ok((Self::Raft(Arc::new(node)), Some(relayed)))

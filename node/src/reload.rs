@@ -44,9 +44,10 @@ struct Reloader {
 
 /// Never returns.
 pub async fn run(config: Config, broker: Broker, outcome: Arc<Outcome>, mut hangups: Signal) {
-    let (mut taken, mut last_look) = (config.source.clone(), config.source.clone());
-    let file = taken.file.clone();
-    let mut reloader = Reloader { broker, started_with: taken.clone(), in_force: config, outcome };
+    let (file, tls) = (config.source.file.clone(), config.tls.clone());
+    let mut taken = (config.source.clone(), tls.first_look);
+    let mut last_look = taken.clone();
+    let mut reloader = Reloader { broker, started_with: taken.0.clone(), in_force: config, outcome };
     loop {
         let is_asked = tokio::select! {
             Some(()) = hangups.recv() => true,
@@ -56,10 +57,15 @@ pub async fn run(config: Config, broker: Broker, outcome: Arc<Outcome>, mut hang
             warn!("ignored SIGHUP: the node was started without a file that it could read again");
             continue;
         };
-        let looked_at = file.clone();
-        let Ok(look) = spawn_blocking(move || Source::look(&looked_at)).await else { continue };
+        let (looked_at, certificates) = (file.clone(), tls.clone());
+        let Ok(look) = spawn_blocking(move || (Source::look(&looked_at), certificates.look())).await else {
+            continue;
+        };
         if is_asked || (look == last_look && look != taken) {
             taken = look.clone();
+            // Certificates are renewed even while the file has a mistake.
+            let certificates = tls.clone();
+            spawn_blocking(move || certificates.reload()).await.ok();
             reloader.reload(file, if is_asked { "SIGHUP" } else { "a changed file" }).await;
         }
         last_look = look;

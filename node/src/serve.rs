@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use crate::clients::Clients;
-use crate::config::Config;
+use crate::config::{Address, Config};
 use crate::listener::{self, BindError};
 use crate::mastership::{self, Mastership, Ports};
 use crate::{http, reload};
@@ -67,6 +67,7 @@ pub async fn run(config: Config, hangups: Signal, stop: CancellationToken) -> Re
         config.openwire.clone(),
         config.stomp(),
         services,
+        config.tls.clone(),
         connections,
         stop.clone(),
     );
@@ -133,22 +134,27 @@ async fn failure(core: &mut JoinHandle<Result<(), BrokerError>>) -> Error {
 fn announce(config: &Config) {
     let Config { node, listen, broker, store, .. } = config;
     info!(broker = broker.broker_name, node, data_dir = ?store.dir, "starting FerryMQ {}", env!("CARGO_PKG_VERSION"));
-    let listeners = [
-        ("OpenWire", &listen.openwire),
-        ("AMQP", &listen.amqp),
-        ("gRPC", &listen.grpc),
-        ("STOMP", &listen.stomp),
-        ("HTTP", &listen.http),
-    ];
-    let listeners = listeners.into_iter().filter_map(|(purpose, address)| Some((purpose, address.as_ref()?)));
-    for (purpose, address) in listeners.chain(Ports::wanted(config)) {
-        if address.is_loopback() {
-            info!("listening for {purpose} on {address}");
-        } else if !config.users.is_empty() && Clients::addresses(listen).any(|client| client == address) {
-            warn!("listening for {purpose} on {address}, without encryption");
-        } else {
-            warn!("listening for {purpose} on {address}, without authentication or encryption");
-        }
+    for (key, address) in listen.named() {
+        let purpose = match key {
+            "openwire" => "OpenWire",
+            "grpc" => "gRPC",
+            _ => &key.to_uppercase(),
+        };
+        announce_port(purpose, address, config.tls.is_required_on(key));
+    }
+    if let Some(raft) = &config.ha.raft {
+        announce_port("peers", &raft.bind, raft.guard.tls.is_some());
+    }
+    config.tls.expiry_notices().for_each(|notice| warn!("{notice}"));
+}
+
+fn announce_port(purpose: &str, address: &Address, has_tls: bool) {
+    if has_tls {
+        info!("listening for {purpose} on {address}, with TLS");
+    } else if address.is_loopback() {
+        info!("listening for {purpose} on {address}");
+    } else {
+        warn!("listening for {purpose} on {address}, which takes connections without encryption");
     }
 }
 

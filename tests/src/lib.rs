@@ -3,6 +3,7 @@
 //! Every call blocks, and panics if what it waits for does not come. A process ends when its handle is dropped,
 //! and its output is printed if the test is failing.
 
+mod certs;
 mod cluster;
 pub mod java;
 pub mod load;
@@ -19,6 +20,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
+pub use certs::Certs;
 pub use cluster::{Builder, Cluster, failover_url};
 pub use node::{Node, Port, WATCHER, http_get, http_get_within};
 pub use process::Process;

@@ -36,6 +36,7 @@ pub async fn run(life: &Arc<Life>) -> Result<(), Box<dyn Error + Send + Sync>> {
     let network_settings = ferrymq_network::Settings {
         broker_name: settings.broker_name.clone(),
         message_bytes_max: settings.limits.message_bytes,
+        tls: None,
         bridges: Vec::from_iter(
             (number + 1 < world.plan.brokers.len()).then(|| bridge_to(world, number + 1)),
         ),
@@ -89,7 +90,12 @@ fn raft_settings(life: &Life, host: Host) -> raft::Settings {
     let peers = life.world.machines_of(machine.broker).into_iter().map(peer).collect();
     let (heartbeat, election) = plan.heartbeat_and_election_ms;
     let [heartbeat, election] = [heartbeat, election].map(Duration::from_millis);
-    raft::Settings { store, peers, timeouts: Timeouts { heartbeat, election, ..Timeouts::default() } }
+    raft::Settings {
+        store,
+        peers,
+        timeouts: Timeouts { heartbeat, election, ..Timeouts::default() },
+        guard: Default::default(),
+    }
 }
 
 fn bridge_to(world: &World, broker: usize) -> Bridge {
@@ -129,7 +135,7 @@ impl Door {
             let door = self.clone();
             tokio::select! {
                 Ok((socket, address)) = port.accept() => {
-                    connections.spawn(door.route(socket, Client { address, protocol: "grpc".to_owned() }));
+                    connections.spawn(door.route(socket, Client::without_tls(address, "grpc")));
                 }
                 Some(offer) = offers.recv() => {
                     if *self.broker.serving().borrow() == Some(offer.epoch()) {

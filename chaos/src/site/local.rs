@@ -104,6 +104,7 @@ impl Local {
         let network = &mut self.network;
         let hosts = Vec::from_iter((0..members.len()).map(|index| network.host(index)));
         let at = |index: usize, address: SocketAddr| SocketAddr::new(hosts[index], address.port());
+        let secret = fastrand::u128(..);
         let mut moves = Vec::new();
         for (index, member) in members.iter().enumerate() {
             let peer = at(index, member.peer);
@@ -129,7 +130,8 @@ impl Local {
                 );
             }
             if matches!(self.shape, Shape::Raft | Shape::Bridge) {
-                text = text.replace("[ha]\n", &format!("[ha]\nbind = '{}'\n", at(index, member.peer)));
+                let bind = at(index, member.peer);
+                text = text.replace("[ha]\n", &format!("[ha]\nbind = '{bind}'\nsecret = '{secret:032x}'\n"));
             }
             if !far.is_empty() && index < GROUP {
                 text += &format!(

@@ -22,7 +22,8 @@ impl Bridge for Network {
     type CarryStream = BoxStream<'static, Result<Frame, Status>>;
 
     async fn carry(&self, request: Request<Streaming<Frame>>) -> Result<Response<Self::CarryStream>, Status> {
-        let carrier = Carrier::new(self, self.broker.connect().await)
+        let broker = request.extensions().get().unwrap_or(&self.broker);
+        let carrier = Carrier::new(self, broker.connect().await)
             .map_err(|ending| Status::unavailable(ending.to_string()))?;
         let address = request.extensions().get().map(SocketAddr::to_string).unwrap_or_default();
         let logged_in: Arc<Notify> = request.extensions().get().cloned().unwrap_or_default();

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use ferrymq_client::url::BrokerUrl;
-use ferrymq_host::Host;
+use ferrymq_client::tls::Tls;
+use ferrymq_client::url::{Address, BrokerUrl, Scheme};
+use ferrymq_host::{Host, Socket};
 use ferrymq_proto::bridge::bridge_client::BridgeClient;
 use ferrymq_proto::bridge::{Frame, Hello};
 use futures_util::future::BoxFuture;
@@ -21,7 +22,7 @@ use crate::stream::{Reader, SILENCE_MAX, Writer};
 use crate::wire::FRAME_BYTES_MAX;
 use crate::{Bridge, Ending, Network};
 
-/// Covers name resolution and the TCP handshake.
+/// Covers name resolution and the handshakes of TCP and TLS.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// HTTP/2 flow control, and the largest HTTP/2 frame.
 const WINDOW_BYTES: u32 = 8 << 20;
@@ -36,7 +37,7 @@ pub(crate) struct Dialer {
 impl Dialer {
     /// Runs until it is dropped.
     pub async fn run(self) {
-        let mut nodes: Vec<_> = self.remote.round().into_iter().map(ToString::to_string).collect();
+        let mut nodes: Vec<_> = self.remote.round().into_iter().cloned().collect();
         let end = End::dialed(&self.bridge, &self.remote);
         let mut outage = Instant::now();
         loop {
@@ -85,7 +86,13 @@ impl Dialer {
     }
 
     /// Makes a link through one node and carries it. Returns whether it lasted long enough to end an outage.
-    async fn call(&self, end: &End, node: &str) -> Result<bool, Ending> {
+    async fn call(&self, end: &End, address: &Address) -> Result<bool, Ending> {
+        let node = &address.to_string();
+        let tls = match &self.network.settings.tls {
+            _ if !self.remote.tls => None,
+            Some(tls) => Some(tls.borrow().clone()),
+            None => return Err(Ending::Transport("TLS is not set up for bridges".to_owned())),
+        };
         let link = match &self.bridge.local_user {
             Some(user) => self.network.broker.connect_as(user).await,
             None => self.network.broker.connect_trusted().await,
@@ -99,7 +106,7 @@ impl Dialer {
         writer.write(Frame { hello: Some(hello), ..Frame::default() }).await?;
         let tasks = Tasks::default();
         let _hang_up = tasks.0.clone().drop_guard();
-        let mut reader = open(self.network.broker.host(), node, frames, tasks).await?;
+        let mut reader = open(self.network.broker.host(), address, tls, frames, tasks).await?;
 
         let handshake = async {
             let hello = reader.hello().await?;
@@ -132,7 +139,8 @@ fn delay(remote: &BrokerUrl, outage: Duration) -> Duration {
 /// Starts the call on a connection of its own, resolving the name afresh.
 async fn open(
     host: &Host,
-    node: &str,
+    node: &Address,
+    tls: Option<Tls>,
     frames: mpsc::Receiver<Frame>,
     tasks: Tasks,
 ) -> Result<Reader, Ending> {
@@ -144,8 +152,14 @@ async fn open(
         .max_frame_size(HTTP2_FRAME_BYTES);
     let (host, node) = (host.clone(), node.to_owned());
     let connector = tower::service_fn(move |_| {
-        let (host, node) = (host.clone(), node.clone());
-        async move { host.dial(&node).await.map(TokioIo::new) }
+        let (host, node, tls) = (host.clone(), node.clone(), tls.clone());
+        async move {
+            let mut socket: Socket = host.dial(&node.to_string()).await?;
+            if let Some(tls) = tls {
+                socket = Box::new(tls.secure(socket, &node, Scheme::Grpc).await?);
+            }
+            std::io::Result::Ok(TokioIo::new(socket))
+        }
     });
     let channel = timeout(CONNECT_TIMEOUT, endpoint.connect_with_connector(connector))
         .await
@@ -156,7 +170,7 @@ async fn open(
         Ok(response) => Ok(Reader(response.into_inner())),
         Err(status) if status.code() == Code::Unavailable => Err(status.into()),
         Err(status) => Err(Ending::Transport(format!(
-            "{} (is this the listen.grpc port of a broker that has a master?)",
+            "{} (is this the listen.grpc port of a broker that has a master, and does it want TLS or a certificate?)",
             Ending::from(status)
         ))),
     }

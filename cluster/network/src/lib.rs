@@ -58,7 +58,8 @@ impl Network {
         Self { broker, settings: settings.into(), roster: Arc::default(), resumed: watch::Sender::new(()) }
     }
 
-    /// For the gRPC listener, which gives each request the caller's `SocketAddr`, and a `Notify` for its login.
+    /// For the gRPC listener, which gives each request the caller's `SocketAddr`, its own [`Broker`] handle, and a
+    /// `Notify` for its login.
     pub fn service(&self) -> BridgeServer<Self> {
         BridgeServer::new(self.clone()).max_decoding_message_size(wire::FRAME_BYTES_MAX)
     }

@@ -1,8 +1,10 @@
 //! The bridges that a broker dials.
 
 use ferrymq_broker::Password;
+use ferrymq_client::tls::Tls;
 use ferrymq_client::url::BrokerUrl;
 use ferrymq_core::bridge::Rules;
+use tokio::sync::watch;
 
 /// The longest name of a bridge or a broker.
 pub const NAME_BYTES_MAX: usize = 128;
@@ -13,6 +15,8 @@ pub struct Settings {
     /// The core's limit.
     pub message_bytes_max: u64,
     pub bridges: Vec<Bridge>,
+    /// The current certificates, for the bridges whose URL asks for TLS.
+    pub tls: Option<watch::Receiver<Tls>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -11,19 +11,25 @@ use std::sync::atomic::AtomicBool;
 use ferrymq_host::Host;
 use ferrymq_proto::peer::Envelope;
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 use tracing::warn;
+
+use super::Guard;
 
 /// The level of the log and peer formats that this build reads and writes.
 pub(crate) const FORMAT_LEVEL: u32 = 1;
 
 /// How many distinct warnings are remembered, so as not to repeat them.
 const WARNINGS_MAX: usize = 256;
+const RELAY_HANDSHAKES_AT_ONCE: usize = 64;
 
 /// Why a call was turned away. Both ends log the text, so it names nodes instead of saying "this".
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Refusal {
     #[error("{0} connected to the peer port but is no FerryMQ node; clients belong on a client port")]
     NotAPeer(IpAddr),
+    #[error("refused {0} on the peer port: {1}")]
+    Unproven(IpAddr, String),
     #[error(
         "node {from:?} uses format level {level} but node {node:?} knows only level {FORMAT_LEVEL}; \
          run the same FerryMQ version on both"
@@ -55,6 +61,8 @@ pub(crate) enum Refusal {
 
 pub(crate) struct Gate {
     pub host: Host,
+    pub guard: Guard,
+    pub relay_handshakes: Semaphore,
     pub broker: String,
     pub node: String,
     pub node_id: u64,
@@ -72,6 +80,7 @@ pub(crate) struct Gate {
 impl Gate {
     pub fn new(
         host: Host,
+        guard: Guard,
         broker: String,
         node: String,
         node_id: u64,
@@ -79,6 +88,8 @@ impl Gate {
     ) -> Gate {
         Gate {
             host,
+            guard,
+            relay_handshakes: Semaphore::new(RELAY_HANDSHAKES_AT_ONCE),
             broker,
             node,
             node_id,
@@ -187,7 +198,8 @@ mod tests {
 
     fn gate(node: &str, id: u64) -> Gate {
         let peers = ["a", "b"].map(|name| (name.to_owned(), String::new()));
-        let gate = Gate::new(Host::default(), "orders".into(), node.into(), id, peers.into());
+        let gate =
+            Gate::new(Host::default(), Guard::default(), "orders".into(), node.into(), id, peers.into());
         gate.set_broker_id("one".into());
         gate
     }

@@ -1,9 +1,10 @@
 //! Connections between the nodes of one broker.
 //!
 //! Every connection to a peer port is made by [`dial`] and taken by [`accept`], and is a [`PeerStream`] from then
-//! on. It opens with eight bytes that say what it is for.
+//! on. It opens with what the [`Guard`] asks for, and then eight bytes that say what it is for.
 
 mod gate;
+mod guard;
 
 use std::io;
 use std::net::SocketAddr;
@@ -11,13 +12,14 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use ferrymq_host::{Host, Socket};
+use ferrymq_host::Socket;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::time::timeout;
 
 pub(crate) use gate::{FORMAT_LEVEL, Gate, Refusal};
+pub use guard::{Guard, PeerTls, Secret};
 
-/// Covers name resolution and the TCP handshake.
+/// Covers name resolution and the TCP handshake, and again what the guard asks for.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a caller may take to say what it wants.
 pub(crate) const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
@@ -44,28 +46,81 @@ impl Purpose {
 #[derive(Debug)]
 pub struct PeerStream(Socket);
 
-/// Connects to `address` ("host:port"), resolving the name afresh.
-pub(crate) async fn dial(host: &Host, address: &str, purpose: Purpose) -> io::Result<PeerStream> {
-    let mut socket = timeout(DIAL_TIMEOUT, host.dial(address)).await??;
-    socket.write_all(purpose.preface()).await?;
-    Ok(PeerStream(socket))
+/// Whether nothing listens at `address`.
+pub(crate) async fn is_refusing(gate: &Gate, address: &str) -> bool {
+    let dialed = timeout(DIAL_TIMEOUT, gate.host.dial(address)).await;
+    matches!(dialed, Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused)
+}
+
+/// Connects to `address` ("host:port"), resolving the name afresh. Logs a peer that fails the guard.
+pub(crate) async fn dial(gate: &Gate, address: &str, purpose: Purpose) -> io::Result<PeerStream> {
+    // A failover releases every held client at once, and their handshakes must not queue up before Raft's.
+    let is_costly = purpose == Purpose::Relay && gate.guard.tls.is_some();
+    let _turn = if is_costly { gate.relay_handshakes.acquire().await.ok() } else { None };
+    let mut socket = timeout(DIAL_TIMEOUT, gate.host.dial(address)).await??;
+    let greeting = async {
+        if let Some(tls) = &gate.guard.tls {
+            socket = tls.connect(socket).await?;
+        }
+        if let Some(secret) = &gate.guard.secret {
+            secret.offer(&mut socket).await?;
+        }
+        socket.write_all(purpose.preface()).await?;
+        socket.flush().await.map(|()| PeerStream(socket))
+    };
+    timeout(DIAL_TIMEOUT, greeting).await?.inspect_err(|error| {
+        if is_refusal(error) {
+            gate.warn_once(format!("cannot use the peer at {address}: {error}"));
+        }
+    })
+}
+
+/// Any other error is a connection that broke.
+fn is_refusal(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::InvalidData
 }
 
 /// Learns what a connection that arrived at the peer port is for. `None` if it ended without saying, as a port
 /// check does.
 pub(crate) async fn accept(
-    mut socket: Socket,
+    guard: &Guard,
+    socket: Socket,
     from: SocketAddr,
 ) -> Result<Option<(Purpose, PeerStream)>, Refusal> {
+    match timeout(GREETING_TIMEOUT, greet(guard, socket)).await {
+        Ok(Ok(Some(greeted))) => Ok(Some(greeted)),
+        Ok(Ok(None)) => Err(Refusal::NotAPeer(from.ip())),
+        Ok(Err(error)) if is_refusal(&error) => Err(Refusal::Unproven(from.ip(), error.to_string())),
+        _ => Ok(None),
+    }
+}
+
+/// `None` for a caller that speaks another protocol.
+async fn greet(guard: &Guard, mut socket: Socket) -> io::Result<Option<(Purpose, PeerStream)>> {
+    if let Some(tls) = &guard.tls {
+        socket = tls.accept(socket).await?;
+    }
     let mut preface = [0; 8];
-    let greeted = timeout(GREETING_TIMEOUT, socket.read_exact(&mut preface)).await;
-    if !matches!(greeted, Ok(Ok(_))) {
-        return Ok(None);
-    }
-    match [Purpose::Calls, Purpose::Relay].into_iter().find(|purpose| *purpose.preface() == preface) {
-        Some(purpose) => Ok(Some((purpose, PeerStream(socket)))),
-        None => Err(Refusal::NotAPeer(from.ip())),
-    }
+    socket.read_exact(&mut preface).await?;
+    let purpose = |preface| [Purpose::Calls, Purpose::Relay].into_iter().find(|it| *it.preface() == preface);
+    let mismatch = match (&guard.secret, &preface) {
+        (_, [0x16, 0x03, ..]) => {
+            "it speaks TLS, which this node's peer port does not; give every node the same [tls]"
+        }
+        (Some(secret), guard::SECRET_PREFACE) => {
+            secret.demand(&mut socket).await?;
+            socket.read_exact(&mut preface).await?;
+            return Ok(purpose(preface).map(|purpose| (purpose, PeerStream(socket))));
+        }
+        (None, guard::SECRET_PREFACE) => {
+            "it has a secret and this node none; give every node the same `ha.secret`"
+        }
+        (Some(_), _) if purpose(preface).is_some() => {
+            "it has no secret; give every node the same `ha.secret`"
+        }
+        _ => return Ok(purpose(preface).map(|purpose| (purpose, PeerStream(socket)))),
+    };
+    Err(io::Error::new(io::ErrorKind::InvalidData, mismatch))
 }
 
 impl AsyncRead for PeerStream {

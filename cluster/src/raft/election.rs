@@ -1,6 +1,5 @@
 //! The two elections that do not wait for a timeout: when the master's process dies, and when it hands over.
 
-use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,7 +17,7 @@ use tracing::{info, warn};
 use super::Shared;
 use super::progress::Progress;
 use super::types::{LeaderId, Types, Vote};
-use crate::peer::{self, Purpose};
+use crate::peer;
 
 /// Time for the other standbys to notice the death too; until they do, they refuse to vote.
 const FIRST_CAMPAIGN: Duration = Duration::from_millis(2);
@@ -88,8 +87,7 @@ async fn death_of(shared: &Shared, name: &str, LeaderId { term, node_id }: Leade
         // A broken connection proves little, but a refused one means that nothing listens there. A dying process
         // may close its listener last, so the first retries are quick.
         if let Ok(address) = shared.gate.address_of(name)
-            && let Err(error) = peer::dial(&shared.gate.host, &address, Purpose::Calls).await
-            && error.kind() == ErrorKind::ConnectionRefused
+            && peer::is_refusing(&shared.gate, &address).await
         {
             return "its port refuses connections";
         }

@@ -55,8 +55,8 @@ impl Link {
             let (gate, name, address) = (self.gate.clone(), self.name.clone(), self.address.clone());
             let connector = tower::service_fn(move |_| {
                 let address = address.clone().map_or_else(|| gate.address_of(&name), Ok);
-                let host = gate.host.clone();
-                async move { io::Result::Ok(TokioIo::new(peer::dial(&host, &address?, Purpose::Calls).await?)) }
+                let gate = gate.clone();
+                async move { io::Result::Ok(TokioIo::new(peer::dial(&gate, &address?, Purpose::Calls).await?)) }
             });
             let channel = Endpoint::from_static("http://peer")
                 .initial_stream_window_size(WINDOW_BYTES)

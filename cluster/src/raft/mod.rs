@@ -119,7 +119,7 @@ impl Node {
         listener: Listener,
         events: mpsc::Sender<LogEvent>,
     ) -> Result<(Node, mpsc::Receiver<Incoming>), StartError> {
-        let Settings { store: config, peers, timeouts } = settings;
+        let Settings { store: config, peers, timeouts, guard } = settings;
         let name = match &config.mode {
             Mode::Raft { node_name } if peers.contains_key(node_name) => node_name.clone(),
             _ => return Err(StartError::NotListed(peers.into_keys().collect())),
@@ -131,7 +131,8 @@ impl Node {
         let store = directory::open(&config, peers.len()).await?;
 
         let id = store.node_id();
-        let gate = Arc::new(Gate::new(config.host.clone(), config.broker_name.clone(), name, id, peers));
+        let gate =
+            Arc::new(Gate::new(config.host.clone(), guard, config.broker_name.clone(), name, id, peers));
         if store.is_seed() {
             founding::plant(&gate, &store).await?;
         }

@@ -57,7 +57,7 @@ async fn serve_connection(
     socket: Socket,
     from: SocketAddr,
 ) {
-    match peer::accept(socket, from).await {
+    match peer::accept(&shared.gate.guard, socket, from).await {
         Ok(Some((Purpose::Calls, stream))) => {
             let connection = http2::Builder::new(TokioExecutor::new())
                 .timer(TokioTimer::new())

@@ -7,6 +7,7 @@ use ferrymq_store::StoreConfig;
 use openraft::{Config, SnapshotPolicy};
 
 use super::StartError;
+use crate::Guard;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -16,6 +17,7 @@ pub struct Settings {
     /// Once it has a log, the membership in the log rules.
     pub peers: BTreeMap<String, String>,
     pub timeouts: Timeouts,
+    pub guard: Guard,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

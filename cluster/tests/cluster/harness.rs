@@ -69,7 +69,7 @@ impl Cluster {
                 min_free_bytes: 0,
                 ..StoreConfig::new(dir.path().join(&name), "orders", Mode::Raft { node_name: name.clone() })
             };
-            let settings = Settings { store, peers: peers.clone(), timeouts };
+            let settings = Settings { store, peers: peers.clone(), timeouts, guard: Default::default() };
             Node { name, settings, place: None, port, log: Log::default(), running: Mutex::default() }
         };
         Cluster { nodes: ports.into_iter().map(node).collect(), confirmed: Mutex::default(), _dir: dir }

@@ -59,7 +59,7 @@ async fn route(
     relay: Relay,
     mut serving: watch::Receiver<bool>,
 ) {
-    let client = Client { address, protocol: "echo".into() };
+    let client = Client::without_tls(address, "echo");
     match relay.route(&client, async { drop(serving.wait_for(|serving| *serving).await) }).await {
         Ok(Route::Local(())) => drop(echo(socket, "direct", &client).await),
         Ok(Route::Master(upstream)) => drop(upstream.carry(socket).await),

@@ -60,8 +60,8 @@ pub(crate) struct Handshake<'a, S> {
     pub input: &'a mut BytesMut,
 }
 
-/// A user and a password.
-fn credentials(start: &StartOk) -> Result<(String, String), Exception> {
+/// A user and a password, which is empty for a login by certificate.
+fn credentials(start: &StartOk, certified: Option<&str>) -> Result<(String, String), Exception> {
     let response = start.response.as_bytes();
     let read = match start.mechanism.as_str() {
         "PLAIN" => {
@@ -78,6 +78,12 @@ fn credentials(start: &StartOk) -> Result<(String, String), Exception> {
             let field = |name| Some(fields.inner().get(name)?.as_long_string()?.to_string());
             field("LOGIN").zip(field("PASSWORD"))
         }
+        // As in RabbitMQ, the response counts for nothing: Java's client sends none, and others send filler.
+        "EXTERNAL" => {
+            let missing =
+                || Code::AccessRefused.because("EXTERNAL needs a client certificate with a common name");
+            Some((certified.ok_or_else(missing)?.to_owned(), String::new()))
+        }
         other => {
             return Err(Code::CommandInvalid.because(format!("unknown authentication mechanism '{other}'")));
         }
@@ -92,7 +98,7 @@ fn can(client: &FieldTable, capability: &str) -> bool {
     capabilities.and_then(|all| all.inner().get(capability)?.as_bool()).unwrap_or(false)
 }
 
-fn start(settings: &Settings) -> Start {
+fn start(settings: &Settings, is_certified: bool) -> Start {
     let capabilities = table(CAPABILITIES.map(|name| (name, AMQPValue::Boolean(true))));
     let server_properties = table([
         ("product", text("FerryMQ")),
@@ -100,7 +106,8 @@ fn start(settings: &Settings) -> Start {
         ("cluster_name", text(&settings.broker_name)),
         ("capabilities", AMQPValue::FieldTable(capabilities)),
     ]);
-    let (mechanisms, locales) = ("PLAIN AMQPLAIN".into(), "en_US".into());
+    let mechanisms = if is_certified { "PLAIN AMQPLAIN EXTERNAL" } else { "PLAIN AMQPLAIN" };
+    let (mechanisms, locales) = (mechanisms.into(), "en_US".into());
     Start { version_major: 0, version_minor: 9, server_properties, mechanisms, locales }
 }
 
@@ -127,12 +134,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Handshake<'_, S> {
         if !self.protocol_header().await? {
             return Ok(None);
         }
-        self.send(AMQPMethod::Start(start(settings))).await?;
+        self.send(AMQPMethod::Start(start(settings, link.commands.certified().is_some()))).await?;
         let started = match self.receive().await? {
             Some(AMQPMethod::StartOk(started)) => started,
             other => return unexpected(other, "connection.start-ok"),
         };
-        let (user, password) = credentials(&started)?;
+        let (user, password) = credentials(&started, link.commands.certified())?;
         if link.commands.log_in(peer, Some(&user), Some(&password)).await.is_err() {
             let text = format!("Login was refused using authentication mechanism {}", started.mechanism);
             return Err(Code::AccessRefused.because(text).into());

@@ -33,7 +33,6 @@ const STRUCTURE_BYTES_MAX: usize = 4 << 20;
 
 #[derive(Clone)]
 pub(crate) struct SessionService {
-    pub broker: Broker,
     pub settings: Arc<Settings>,
 }
 
@@ -52,11 +51,12 @@ impl tower::Service<hyper::Request<Body>> for SessionService {
 
     fn call(&mut self, request: hyper::Request<Body>) -> Self::Future {
         let is_session = request.uri().path().ends_with("/Session");
-        let Some(&peer) = request.extensions().get::<SocketAddr>().filter(|_| is_session) else {
+        let caller = request.extensions().get::<SocketAddr>().zip(request.extensions().get::<Broker>());
+        let Some((&peer, broker)) = caller.filter(|_| is_session) else {
             return ready(Ok(Status::unimplemented("the only method is Session").into_http())).boxed();
         };
         let logged_in: Arc<Notify> = request.extensions().get().cloned().unwrap_or_default();
-        let Self { broker, settings } = self.clone();
+        let (broker, settings) = (broker.clone(), self.settings.clone());
         let mut grpc = Grpc::new(Undecoded).max_decoding_message_size(settings.request_bytes_max());
         let is_open = Arc::new(AtomicBool::new(false));
         let request = request.map(|body| guarded(body, is_open.clone()));

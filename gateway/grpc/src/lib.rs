@@ -63,7 +63,7 @@ pub enum ConnectionError {
     NotServing,
     #[error("the peer made no call within {0:?}")]
     NoCall(Duration),
-    #[error("{0}; this port is for gRPC without TLS, so check the port and scheme in the peer's URL")]
+    #[error("{0}; this port is for gRPC, so check the port and scheme in the peer's URL")]
     Http(hyper::Error),
 }
 
@@ -74,8 +74,9 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    /// `others` are further services for the same port. Each finds its caller's [`SocketAddr`] in the extensions of
-    /// a request, and an `Arc<Notify>` to notify once the caller has logged in: if the broker has users, a connection
+    /// `others` are further services for the same port. Each finds in the extensions of a request its caller's
+    /// [`SocketAddr`], the [`Broker`] handle that knows its certificate,
+    /// and an `Arc<Notify>` to notify once the caller has logged in: if the broker has users, a connection
     /// on which nobody does so in time is closed.
     pub async fn new(broker: Broker, settings: Settings, others: Routes) -> Self {
         // Only a master speaks, so whoever gets an answer is served.
@@ -88,7 +89,7 @@ impl Gateway {
         };
         let login_timeout = settings.login_timeout;
         let routes = others
-            .add_service(SessionService { broker: broker.clone(), settings: settings.into() })
+            .add_service(SessionService { settings: settings.into() })
             .add_service(health)
             .add_service(reflection().build_v1().expect("the descriptors are generated"))
             .add_service(reflection().build_v1alpha().expect("the descriptors are generated"));
@@ -96,7 +97,12 @@ impl Gateway {
     }
 
     /// Serves one connection until the peer hangs up or this node stops being master, which are both `Ok`.
-    pub async fn serve<S>(&self, stream: S, peer: SocketAddr) -> Result<(), ConnectionError>
+    pub async fn serve<S>(
+        &self,
+        stream: S,
+        peer: SocketAddr,
+        certified: Option<Arc<str>>,
+    ) -> Result<(), ConnectionError>
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
@@ -105,6 +111,7 @@ impl Gateway {
         let (logged_in, is_grpc) = (Arc::new(Notify::new()), Arc::new(AtomicBool::new(false)));
         let (announce, has_called, needs_login) =
             (logged_in.clone(), is_grpc.clone(), self.broker.has_users());
+        let broker = self.broker.certified(certified);
         let service = self.routes.clone().map_request(move |mut request: hyper::Request<_>| {
             has_called.store(true, Ordering::Relaxed);
             if !needs_login {
@@ -112,6 +119,7 @@ impl Gateway {
             }
             request.extensions_mut().insert(announce.clone());
             request.extensions_mut().insert(peer);
+            request.extensions_mut().insert(broker.clone());
             request
         });
         let (lifted, (read, write)) = (Arc::new(AtomicBool::new(false)), tokio::io::split(stream));

@@ -1,6 +1,7 @@
 //! The command line. Each module holds some commands; `remote` and `output` are what they share.
 
 mod bridge;
+mod certs;
 mod cluster;
 mod credentials;
 mod node;
@@ -9,6 +10,7 @@ mod remote;
 mod status;
 mod storage;
 mod traffic;
+mod trust;
 
 use std::error::Error;
 use std::process::ExitCode;
@@ -31,6 +33,8 @@ enum Command {
     Bridge(bridge::Command),
     #[command(flatten)]
     Storage(storage::Command),
+    /// Make a CA, and certificates for nodes and clients.
+    Certs(certs::Command),
 }
 
 /// Runs the command line.
@@ -42,6 +46,7 @@ pub fn main() -> ExitCode {
         Command::Cluster(command) => command.run(),
         Command::Bridge(command) => command.run(),
         Command::Storage(command) => command.run(),
+        Command::Certs(command) => command.run(),
     };
     let Err(Failure { exit, text }) = outcome else { return ExitCode::SUCCESS };
     eprintln!("ferrymq: {}", Vec::from_iter(text.lines().map(output::plain)).join("\n"));
@@ -77,7 +82,10 @@ impl Failure {
 impl<E: Error + 'static> From<E> for Failure {
     fn from(error: E) -> Self {
         let any: &dyn Error = &error;
-        if any.is::<crate::config::Error>() {
+        if any.is::<crate::config::Error>()
+            || any.is::<trust::Error>()
+            || matches!(any.downcast_ref(), Some(remote::Error::Trust(_)))
+        {
             Self::mistake(error)
         } else if any.downcast_ref().is_some_and(remote::Error::may_pass)
             || any.downcast_ref().is_some_and(traffic::is_unreachable)

@@ -42,7 +42,8 @@ impl Command {
     pub fn run(self) -> Result<(), Failure> {
         match self {
             Self::Check { config: file } => {
-                let Config { broker, node, ha, .. } = Config::load(&file)?;
+                let Config { broker, node, ha, tls, .. } = Config::load(&file)?;
+                tls.expiry_notices().try_for_each(output::say)?;
                 let (file, broker, mode) = (file.display(), broker.broker_name, ha.summary());
                 output::say(format!("{file} is valid: broker {broker:?}, node {node:?}, {mode}"))
             }

@@ -13,6 +13,7 @@ use ureq::http::{Request, Response, StatusCode, Uri};
 
 use super::Failure;
 use super::credentials::Credentials;
+use super::trust::{self, Trust};
 
 const DEFAULT_PORT: u16 = 8161;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -24,8 +25,14 @@ const STOP_POLL: Duration = Duration::from_millis(100);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("no answer from {url}: {source}; is the node running, and is this its listen.http port?")]
+    #[error(
+        "no answer from {url}: {source}; is the node running, and is this its listen.http port and scheme?"
+    )]
     Unreachable { url: String, source: ureq::Error },
+    #[error("no TLS connection with {url}: {cause}")]
+    Tls { url: String, cause: String },
+    #[error(transparent)]
+    Trust(#[from] trust::Error),
     /// The text is the node's.
     #[error("{text}")]
     Refused { status: StatusCode, text: String },
@@ -46,21 +53,27 @@ impl Error {
 
 #[derive(Clone, clap::Args)]
 pub struct Remote {
-    /// The HTTP address of a node.
+    /// The address of a node: http://HOST:PORT, or https://.
     #[arg(long, global = true, default_value = "http://127.0.0.1:8161", value_parser = base_url)]
     url: String,
     #[command(flatten)]
     credentials: Credentials,
+    #[command(flatten)]
+    trust: Trust,
 }
 
 fn base_url(text: &str) -> Result<String, &'static str> {
     let text = text.trim();
     let uri = if text.contains("://") { text.parse() } else { format!("http://{text}").parse::<Uri>() };
-    let wanted = "write http://HOST:PORT, with the node's listen.http port (8161 by default)";
-    let uri = uri.ok().filter(|uri| uri.scheme_str() == Some("http") && uri.path() == "/").ok_or(wanted)?;
+    let wanted =
+        "write http://HOST:PORT or https://HOST:PORT, with the node's listen.http port (8161 by default)";
+    let uri = uri.ok().filter(|uri| uri.path() == "/").ok_or(wanted)?;
+    let scheme = uri.scheme_str().filter(|scheme| ["http", "https"].contains(scheme)).ok_or(wanted)?;
     match uri.authority().map(|authority| (authority.as_str(), authority.host(), authority.port_u16())) {
-        Some((whole, host, None)) if whole == host => Ok(format!("http://{host}:{DEFAULT_PORT}")),
-        Some((whole, host, Some(port))) if whole == format!("{host}:{port}") => Ok(format!("http://{whole}")),
+        Some((whole, host, None)) if whole == host => Ok(format!("{scheme}://{host}:{DEFAULT_PORT}")),
+        Some((whole, host, Some(port))) if whole == format!("{host}:{port}") => {
+            Ok(format!("{scheme}://{whole}"))
+        }
         _ => Err(wanted),
     }
 }
@@ -111,6 +124,7 @@ impl Remote {
         limit: Option<Duration>,
     ) -> Result<Response<ureq::Body>, Error> {
         let config = ureq::config::Config::builder().proxy(None).max_redirects(0).http_status_as_error(false);
+        let config = config.tls_config(self.trust.for_http(&self.url)?);
         let agent = config.timeout_connect(Some(CONNECT_TIMEOUT)).timeout_global(limit).build().new_agent();
         let request = Request::builder().method(&method).uri(format!("{}{path}", self.url));
         let request =
@@ -138,7 +152,16 @@ impl Remote {
     }
 
     fn unreachable(&self, source: ureq::Error) -> Error {
-        Error::Unreachable { url: self.url.clone(), source }
+        let url = self.url.clone();
+        let tls = match &source {
+            ureq::Error::Rustls(error) => Some(error),
+            ureq::Error::Io(error) => error.get_ref().and_then(|inner| inner.downcast_ref()),
+            _ => None,
+        };
+        match tls {
+            Some(error) => Error::Tls { url, cause: ferrymq_client::tls::explain(error) },
+            None => Error::Unreachable { url, source },
+        }
     }
 }
 
@@ -184,7 +207,8 @@ mod tests {
         for typed in ["http://mq:8161", "http://mq:8161/", " mq:8161 ", "mq", "HTTP://mq"] {
             assert_eq!(base_url(typed).as_deref(), Ok("http://mq:8161"), "{typed}");
         }
-        for typed in ["tcp://mq:61616", "https://mq", "http://mq/admin", "mq:99999", "u:p@mq:8161", ""] {
+        assert_eq!(base_url("https://mq").as_deref(), Ok("https://mq:8161"));
+        for typed in ["tcp://mq:61616", "http://mq/admin", "mq:99999", "u:p@mq:8161", ""] {
             assert!(base_url(typed).is_err(), "{typed}");
         }
     }

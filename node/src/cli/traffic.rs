@@ -14,6 +14,7 @@ use tokio::time::sleep;
 
 use self::native::Native;
 use self::openwire::OpenWire;
+use super::trust::Trust;
 use super::{Failure, block_on};
 
 #[derive(clap::Subcommand)]
@@ -40,7 +41,7 @@ impl Command {
 
 #[derive(clap::Args)]
 struct Common {
-    /// tcp://HOST:PORT, grpc://HOST:PORT, or failover:(...) of either.
+    /// tcp://HOST:PORT or grpc://HOST:PORT, with TLS ssl:// or grpcs://, or failover:(...) of one of these.
     #[arg(long, visible_alias = "brokerUrl", value_name = "URL", default_value = "tcp://127.0.0.1:61616")]
     broker_url: BrokerUrl,
     #[command(flatten)]
@@ -59,12 +60,16 @@ struct Common {
     #[arg(long, visible_alias = "parallelThreads", value_name = "N", default_value_t = 1)]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=1000))]
     parallel_threads: u16,
+    #[command(flatten)]
+    trust: Trust,
 }
 
 impl Common {
     async fn connect<W: Wire>(&self, client_id: Option<String>) -> Result<W, Failure> {
         let (user, password) = (self.credentials.user.clone(), self.credentials.password());
-        W::connect(self.broker_url.clone(), Options { client_id, user, password, silence_max: None }).await
+        let tls = self.trust.for_broker(self.broker_url.tls)?;
+        W::connect(self.broker_url.clone(), Options { client_id, user, password, silence_max: None, tls })
+            .await
     }
 
     async fn pause(&self) {

@@ -101,7 +101,8 @@ fn remotes(value: &Value) -> Result<Vec<BrokerUrl>> {
     let mut seen = Vec::new();
     for remote in &remotes {
         if remote.scheme != Scheme::Grpc {
-            return Err(value.problem("bridges use the peer's listen.grpc port; write grpc://HOST:61620"));
+            return Err(value
+                .problem("bridges use the peer's listen.grpc port; write grpc://HOST:61620, or grpcs://"));
         }
         let attempts = remote.max_reconnect_attempts.or(remote.startup_max_reconnect_attempts);
         if attempts.is_some() || remote.timeout.is_some() {

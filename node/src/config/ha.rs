@@ -1,15 +1,19 @@
 //! `[ha]`: whether the node has peers or standbys, and how it behaves among them.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::ops::RangeInclusive;
+use std::path::Path;
 use std::time::Duration;
 
 use ferrymq_cluster::raft::Timeouts;
+use ferrymq_cluster::{Guard, Secret};
 use ferrymq_shared::{Place, UrlError};
 use ferrymq_store::Mode;
 
 use super::listen::{Address, Listen};
 use super::reader::{Result, Table, Value};
+use crate::tls::Tls;
 
 const TIMEOUTS: RangeInclusive<Duration> = Duration::from_millis(10)..=Duration::from_secs(600);
 const KEEP_ALIVES: RangeInclusive<Duration> = Duration::from_millis(300)..=Duration::from_secs(3600);
@@ -19,8 +23,18 @@ const KEEP_ALIVE_WITH_PEERS: Duration = Duration::from_secs(3);
 const HEARTBEATS_PER_ELECTION_TIMEOUT: u32 = 4;
 const LEASES: RangeInclusive<Duration> = Duration::from_millis(500)..=Duration::from_secs(600);
 const LEASE: Duration = Duration::from_secs(3);
-const RAFT_KEYS: [&str; 6] =
-    ["peers", "bind", "heartbeat", "election_timeout", "hold_timeout", "peer_timeout"];
+/// Whoever overhears a handshake can try guesses on it.
+const SECRET_BYTES_MIN: usize = 16;
+const RAFT_KEYS: [&str; 8] = [
+    "peers",
+    "bind",
+    "secret",
+    "secret_file",
+    "heartbeat",
+    "election_timeout",
+    "hold_timeout",
+    "peer_timeout",
+];
 
 #[derive(Clone, Debug)]
 pub struct Ha {
@@ -51,6 +65,20 @@ impl Ha {
         }
     }
 
+    /// Gives the peers their TLS, and fails if the port would be open to strangers.
+    pub(super) fn guard_peer_port(&mut self, tls: &Tls, table: &Table) -> Result<()> {
+        let Some(Raft { bind, guard, .. }) = &mut self.raft else { return Ok(()) };
+        guard.tls = tls.peers.clone();
+        if bind.is_loopback() || guard.tls.is_some() || guard.secret.is_some() {
+            return Ok(());
+        }
+        let reason = format!(
+            "anyone who can reach {bind} could act as a node; set up [tls] with `ferrymq certs init`, or give every \
+             node the same secret or secret_file in [ha]"
+        );
+        Err(table.blame(&["bind", "peers"], reason))
+    }
+
     pub(super) fn store_mode(&self, node: &str) -> Mode {
         if self.raft.is_some() { Mode::Raft { node_name: node.to_owned() } } else { Mode::Standalone }
     }
@@ -64,6 +92,7 @@ pub struct Raft {
     pub bind: Address,
     pub standby: Standby,
     pub timeouts: Timeouts,
+    pub guard: Guard,
 }
 
 /// What a node does with clients while it is not master.
@@ -87,7 +116,7 @@ enum Kind {
     Postgres,
 }
 
-pub(super) fn read(mut table: Table, listen: &Listen) -> Result<Ha> {
+pub(super) fn read(mut table: Table, listen: &Listen, base: &Path) -> Result<Ha> {
     let modes = [
         ("none", Kind::Standalone),
         ("raft", Kind::Raft),
@@ -114,7 +143,7 @@ pub(super) fn read(mut table: Table, listen: &Listen) -> Result<Ha> {
             table.refuse_unknown()?;
             return Ok(Ha { node, keep_alive, raft: None, shared: None });
         }
-        Kind::Raft => (Some(raft(table, node.as_deref(), listen)?), None),
+        Kind::Raft => (Some(raft(table, node.as_deref(), listen, base)?), None),
         Kind::SharedFile | Kind::Postgres => (None, Some(shared(table, kind, node.as_deref())?)),
     };
     Ok(Ha { node, keep_alive: keep_alive.or(Some(KEEP_ALIVE_WITH_PEERS)), raft, shared })
@@ -153,10 +182,11 @@ fn standby(value: &Value) -> Result<Standby> {
     value.choice(&[("relay", Standby::Relay), ("refuse", Standby::Refuse)])
 }
 
-fn raft(mut table: Table, node: Option<&str>, listen: &Listen) -> Result<Raft> {
+fn raft(mut table: Table, node: Option<&str>, listen: &Listen, base: &Path) -> Result<Raft> {
     let peers = table.read("peers", peers)?;
     let bind = table.read("bind", |value| value.parse("\"host:port\"", Address::parse))?;
     let standby = table.read("standby", standby)?.unwrap_or(Standby::Relay);
+    let guard = Guard { tls: None, secret: secret(&mut table, base)? };
     let mut timeouts = Timeouts::default();
     for (key, timeout) in [
         ("heartbeat", &mut timeouts.heartbeat),
@@ -202,7 +232,26 @@ fn raft(mut table: Table, node: Option<&str>, listen: &Listen) -> Result<Raft> {
             format!("{bind} is also used in [listen]; give the peers a port of their own, such as 61621");
         return Err(table.blame(&["bind", "peers"], reason));
     }
-    Ok(Raft { peers, bind, standby, timeouts })
+    Ok(Raft { peers, bind, standby, timeouts, guard })
+}
+
+fn secret(table: &mut Table, base: &Path) -> Result<Option<Secret>> {
+    let checked = |value: &Value, text: &str| match text.trim() {
+        text if text.len() >= SECRET_BYTES_MIN => Ok(Secret::new(text)),
+        _ => Err(value.problem(format!(
+            "use at least {SECRET_BYTES_MIN} bytes, such as `openssl rand -hex 32` prints"
+        ))),
+    };
+    let given = table.read("secret", |value| checked(value, &value.secret()?))?;
+    let filed = table.read("secret_file", |value| {
+        let path = base.join(super::path(value)?);
+        let read = File::open(&path).map_err(|error| error.to_string()).and_then(super::read_password);
+        checked(value, &read.map_err(|text| value.problem(format!("cannot use {path:?}: {text}")))?.0)
+    })?;
+    match (given, filed) {
+        (Some(_), Some(_)) => Err(table.blame(&["secret_file"], "give only one of this and secret")),
+        (given, filed) => Ok(given.or(filed)),
+    }
 }
 
 fn peers(value: &Value) -> Result<BTreeMap<String, Address>> {

@@ -54,7 +54,7 @@ impl fmt::Display for Address {
     }
 }
 
-pub(super) fn parse_host(text: &str) -> Option<String> {
+pub fn parse_host(text: &str) -> Option<String> {
     if let Some(bracketed) = text.strip_prefix('[') {
         return Some(bracketed.strip_suffix(']')?.parse::<Ipv6Addr>().ok()?.to_string());
     }
@@ -98,7 +98,8 @@ impl Listen {
         self.named().map(|(_, address)| address)
     }
 
-    fn named(&self) -> impl Iterator<Item = (&'static str, &Address)> {
+    /// Each listener that is on, by its key.
+    pub fn named(&self) -> impl Iterator<Item = (&'static str, &Address)> {
         let all = [
             ("openwire", &self.openwire),
             ("amqp", &self.amqp),

@@ -12,6 +12,7 @@ mod reader;
 mod source;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod users;
 
 use std::path::{Path, PathBuf};
@@ -26,10 +27,11 @@ use ferrymq_store::{ScratchLimits, StoreConfig};
 use toml::de::DeTable;
 
 pub use self::ha::{Ha, Standby};
-pub use self::listen::{Address, Listen};
+pub use self::listen::{Address, Listen, parse_host};
 use self::reader::{Environment, Problem, Table, Value};
 pub use self::source::Source;
 pub use self::users::read_password;
+use crate::tls::Tls;
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -52,6 +54,7 @@ pub struct Config {
     pub http_hosts: Vec<String>,
     websocket_origins: Origins,
     pub ha: Ha,
+    pub tls: Arc<Tls>,
     pub users: Arc<Users>,
     /// The most clients at a time, relayed ones included.
     pub connections: u32,
@@ -95,7 +98,9 @@ impl Config {
             // Quoting shows what an editor hides, such as a no-break space.
             let line = text.lines().nth(lines_before(offset)).unwrap_or_default();
             let start: String = line.chars().take(60).collect();
-            let is_secret = ["url", "pass", "user"].iter().any(|word| line.to_lowercase().contains(word));
+            let is_secret = ["url", "pass", "user", "secret", "key"]
+                .iter()
+                .any(|word| line.to_lowercase().contains(word));
             let quote = if is_secret { String::new() } else { format!(", in {start:?}") };
             invalid(Problem { offset, text: format!("not valid TOML: {}{quote}", error.message()) })
         })?;
@@ -104,7 +109,6 @@ impl Config {
     }
 
     fn read(mut root: Table, base: &Path) -> reader::Result<Self> {
-        root.refuse(&["tls"], "this version does not support it; remove it")?;
         let name = root.read("name", broker_name)?.unwrap_or_else(|| "ferrymq".to_owned());
         let data_dir = base.join(root.read("data_dir", path)?.unwrap_or_else(|| "data".to_owned()));
         let allow_anonymous = root.read("allow_anonymous", Value::boolean)?.unwrap_or(false);
@@ -119,6 +123,7 @@ impl Config {
         let bridges = bridge::read(&mut root, base, &broker.access)?;
         let mut http_hosts = root.read("http_hosts", host_names)?.unwrap_or_default();
         let origins = root.read("websocket_origins", listen::origins)?;
+        let tls = root.table("tls")?;
         root.refuse_unknown()?;
 
         if users.is_empty() && !permissions.is_empty() {
@@ -133,9 +138,16 @@ impl Config {
         if listen.stomp.is_none() {
             root.refuse(&["websocket_origins"], "has no effect while listen.stomp is false; remove it")?;
         }
+        let ha_table = ha.clone();
+        let mut ha = ha::read(ha, &listen, base)?;
+        let context = tls::Context { base, broker: &name, listen: &listen, ha: &mut ha, bridges: &bridges };
+        let tls = Arc::new(tls::read(tls, context)?);
+        ha.guard_peer_port(&tls, &ha_table)?;
+        tls::check_users(&mut root, &tls)?;
+        // A browser shows its certificate for any page.
+        let needs_password = !users.is_empty() && !tls.knows_clients();
         let websocket_origins =
-            origins.unwrap_or(if users.is_empty() { Origins::Listed(Vec::new()) } else { Origins::Any });
-        let ha = ha::read(ha, &listen)?;
+            origins.unwrap_or(if needs_password { Origins::Any } else { Origins::Listed(Vec::new()) });
         let node = ha.node.clone().unwrap_or_else(|| name.clone());
         let mode = ha.store_mode(&node);
         let peers = ha.raft.iter().flat_map(|raft| raft.peers.values());
@@ -146,6 +158,7 @@ impl Config {
             broker_name: name.clone(),
             message_bytes_max: broker.limits.message_bytes,
             bridges,
+            tls: tls.bridges.clone(),
         };
         let mut config = Self {
             node,
@@ -153,6 +166,7 @@ impl Config {
             http_hosts,
             websocket_origins,
             ha,
+            tls,
             users,
             connections: 10_000,
             broker,

@@ -45,6 +45,7 @@ impl Place<'_> {
     }
 }
 
+#[derive(Clone)]
 pub struct Table<'a> {
     place: Place<'a>,
     /// `None` for a table that the file leaves out.
@@ -111,9 +112,12 @@ impl<'a> Table<'a> {
 
     /// A table within this one; an empty one if the file has none.
     pub fn table(&mut self, key: &'static str) -> Result<Self> {
-        let absent =
-            Self { place: self.place.child(key, self.place.offset), entries: None, known: Vec::new() };
-        Ok(self.read(key, Value::table)?.unwrap_or(absent))
+        Ok(self.read(key, Value::table)?.unwrap_or(self.absent(key)))
+    }
+
+    /// An empty table within this one.
+    pub fn absent(&self, key: &str) -> Self {
+        Self { place: self.place.child(key, self.place.offset), entries: None, known: Vec::new() }
     }
 
     /// Reads each `[[key]]` table.

@@ -3,11 +3,12 @@ use ferrymq_core::settings::{DeadLetterTarget, WhenFull};
 
 use super::*;
 
-const RAFT: &str = "[ha]\nmode = 'raft'\nnode = 'a'\npeers = { a = 'one:61621', b = 'two:61621' }\n";
+const RAFT: &str = "[ha]\nmode = 'raft'\nnode = 'a'\nsecret = '${PEER_SECRET}'\npeers = { a = 'one:61621', b = 'two:61621' }\n";
 
 pub(super) fn parse(text: &str) -> Result<Config, Error> {
     let environment = |name: &str| match name {
         "PORT" => Some("7000".to_owned()),
+        "PEER_SECRET" => Some("sixteen s3cret bytes".to_owned()),
         "WORD" => Some("a \"quoted\" ${PORT}".to_owned()),
         _ => None,
     };
@@ -162,9 +163,7 @@ fn a_shared_store_takes_only_the_keys_that_have_an_effect() {
 
 #[test]
 fn what_this_version_lacks_is_refused_as_such() {
-    for (text, key) in
-        [("[listen]\nmqtt = 1883", "listen.mqtt"), ("[listen]\nmqtt = true", "listen.mqtt"), ("[tls]", "tls")]
-    {
+    for (text, key) in [("[listen]\nmqtt = 1883", "listen.mqtt"), ("[listen]\nmqtt = true", "listen.mqtt")] {
         assert_refused(text, key, "this version does not support");
     }
 }

@@ -146,8 +146,7 @@ mod tests {
         valid(&file("[listen]\naddress = '0.0.0.0'\nhttp = '127.0.0.1:8161'"));
         valid(&file("allow_anonymous = true\nlisten.address = '0.0.0.0'"));
         assert_refused(&file("listen.address = '0.0.0.0'"), "listen.address", "no user has a role");
-        let admin =
-            "listen.address = '0.0.0.0'\nuser = [{ name = 'ann', certificate = true, role = 'admin' }]";
+        let admin = "listen.address = '0.0.0.0'\nuser = [{ name = 'ann', password = 'p', role = 'admin' }]";
         valid(admin);
         assert_refused(&format!("{admin}\nallow_anonymous = true"), "allow_anonymous", "has no effect");
         assert_refused(&file("allow_anonymous = true"), "allow_anonymous", "has no effect");

@@ -36,12 +36,13 @@ pub(super) struct Caller {
     pub relayed: bool,
     /// The name in its verified certificate.
     pub certified: Option<Arc<str>>,
+    /// Its own connection, to whichever node, has TLS.
     pub tls: bool,
 }
 
 /// For a request that the node makes itself.
 pub(super) fn own_client() -> Client {
-    Client { address: SocketAddr::from(([0; 4], 0)), protocol: PROTOCOL.to_owned() }
+    Client::without_tls(SocketAddr::from(([0; 4], 0)), PROTOCOL)
 }
 
 pub(super) async fn to_master(
@@ -58,7 +59,8 @@ pub(super) async fn to_master(
         Ok(body) => body,
         Err(error) => return refusal(StatusCode::BAD_REQUEST, error),
     };
-    let client = Client { address: caller.address, protocol: PROTOCOL.to_owned() };
+    let Caller { address, tls, certified, .. } = caller;
+    let client = Client { address, protocol: PROTOCOL.to_owned(), tls, certified };
     let mut repeats = if head.method.is_idempotent() { ATTEMPTS - 1 } else { 0 };
     let mut is_repeat = false;
     loop {

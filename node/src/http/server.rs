@@ -11,7 +11,7 @@ use axum::http::StatusCode;
 use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::{Extension, Router};
-use ferrymq_cluster::relay::Incoming;
+use ferrymq_cluster::relay::{Client, Incoming};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -25,6 +25,7 @@ use tower::Layer;
 use super::forward::{self, Caller};
 use super::{Routes, View, refusal};
 use crate::listener::Admission;
+use crate::tls::Tls;
 
 const CONNECTIONS: u32 = 128;
 const REQUEST_HEAD_BYTES: usize = 64 << 10;
@@ -37,13 +38,21 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 pub struct Server {
     routes: Router,
     admission: Admission,
+    tls: Arc<Tls>,
+    handshake_timeout: Duration,
 }
 
 impl Server {
     pub fn new(view: Arc<View>) -> Arc<Self> {
         tokio::spawn(super::session::keep_sharing(view.clone()));
+        let (tls, handshake_timeout) = (view.config.tls.clone(), view.config.openwire.login_timeout);
         let routes = Routes::all(view).layer(middleware::from_fn(read_whole));
-        Arc::new(Self { routes, admission: Admission::new("the limit for HTTP", CONNECTIONS) })
+        Arc::new(Self {
+            routes,
+            admission: Admission::new("the limit for HTTP", CONNECTIONS),
+            tls,
+            handshake_timeout,
+        })
     }
 
     pub async fn listen(self: Arc<Self>, listener: TcpListener) {
@@ -51,7 +60,11 @@ impl Server {
             let (stream, address, place) = self.admission.accept(&listener).await;
             let server = self.clone();
             tokio::spawn(async move {
-                server.serve(stream, Caller { address, relayed: false, certified: None, tls: false }).await;
+                let accepted =
+                    server.tls.accept(forward::PROTOCOL, stream, address, server.handshake_timeout);
+                if let Some((stream, client)) = accepted.await {
+                    server.serve(stream, client, false).await;
+                }
                 drop(place);
             });
         }
@@ -66,12 +79,10 @@ impl Server {
                 if offer.client().protocol != forward::PROTOCOL {
                     others.send(offer).await.ok();
                 } else if let Some(place) = self.admission.admit(address) {
-                    let server = self.clone();
+                    let (server, client) = (self.clone(), offer.client().clone());
                     tokio::spawn(async move {
                         if let Ok(stream) = offer.accept().await {
-                            server
-                                .serve(stream, Caller { address, relayed: true, certified: None, tls: false })
-                                .await;
+                            server.serve(stream, client, true).await;
                         }
                         drop(place);
                     });
@@ -81,7 +92,9 @@ impl Server {
         rest
     }
 
-    async fn serve(&self, stream: impl AsyncRead + AsyncWrite, caller: Caller) {
+    async fn serve(&self, stream: impl AsyncRead + AsyncWrite, client: Client, relayed: bool) {
+        let caller =
+            Caller { address: client.address, relayed, certified: client.certified, tls: client.tls };
         let mut stream = TimeoutWriter::new(stream);
         stream.set_timeout(Some(STALL_TIMEOUT));
         let service = TowerToHyperService::new(Extension(caller).layer(self.routes.clone()));

@@ -128,7 +128,7 @@ fn a_mistake_a_refusal_and_an_absent_broker_each_have_their_exit_status() {
     let broker = Cluster::builder().config("[limits]\nmessage_bytes = '64KiB'").start();
     let closed = Port::reserve();
     let mut cases = vec![
-        ("ssl://127.0.0.1".to_owned(), "producer", 2, "TLS"),
+        ("tcp://127.0.0.1".to_owned(), "producer --tls-ca ca.pem", 2, "write ssl://"),
         (format!("{}?timeot=1", broker.failover_url()), "producer", 2, "\"timeot\" is unknown"),
     ];
     for (url, scheme) in urls(&broker).into_iter().zip(["tcp", "grpc"]) {

@@ -13,6 +13,7 @@ mod recovery;
 mod reloading;
 mod roles;
 mod startup;
+mod tls;
 mod traffic;
 
 use ferrymq_tests::Node;

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use ferrymq_tests::postgres::{PASSWORD, Postgres};
 use ferrymq_tests::proxy::{Flow, Passage, Tap};
-use ferrymq_tests::{Cluster, Node, wait_until};
+use ferrymq_tests::{Certs, Cluster, Node, wait_until};
 
 use crate::client::{Connection, KIB, MIB, assert_holds, send};
 use crate::{LONG_LEASE, Store, assert_mentions, await_standby, await_takeover, reconfigure, refusal, roles};
@@ -184,4 +184,24 @@ fn damage_a_later_schema_and_a_wrong_password_are_named() {
     let said = refusal(other);
     assert_mentions(&said, &["password authentication failed", "correct ha.url"]);
     assert!(!said.contains("mistyped") && !said.contains(PASSWORD));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; run tests/run"]
+fn the_database_is_reached_over_tls_only_if_its_certificate_is_trusted() {
+    let (certs, server) = (Certs::make(), Postgres::start().with_scram());
+    server.offer_tls(&(certs.read("test-a.pem") + &certs.read("test-a.key")));
+    let keys = format!("mode = 'postgres'\nurl = '{}?sslmode=require'\n{LONG_LEASE}", server.url());
+    let cluster = Cluster::builder().ha(&keys).config("[tls.database]\nca = 'ca.pem'").prepare();
+    let (node, ca) = (&cluster.nodes()[0], cluster.dir().join("ca.pem"));
+    std::fs::write(&ca, Certs::make().read("ca.pem")).unwrap();
+    node.start();
+    node.await_log("UnknownIssuer");
+
+    std::fs::write(&ca, certs.read("ca.pem")).unwrap();
+    cluster.await_ready();
+    send(node, "orders", 0..10);
+    assert_holds(&cluster, "orders", 0..10);
+    let sessions = "pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE usename = 'mq'";
+    assert_eq!(server.sql(&format!("SELECT bool_and(ssl) FROM {sessions}")), "t");
 }

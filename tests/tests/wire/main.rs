@@ -6,6 +6,7 @@ mod mapping;
 mod permissions;
 mod spring;
 mod stomp;
+mod tls;
 
 use ferrymq_tests::{Builder, Cluster};
 

@@ -6,8 +6,12 @@ use std::ops::Deref;
 use std::str::FromStr;
 use std::time::Duration;
 
+use ferrymq_client::tls::Tls;
+use futures_util::FutureExt;
+use tokio::sync::watch;
 use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
 use tokio_postgres::{Client, Config, NoTls};
+use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -32,7 +36,19 @@ const SESSION_SETTINGS: &str = "
 
 /// Displays only the hosts and the database.
 #[derive(Clone)]
-pub struct DatabaseUrl(Config);
+pub struct DatabaseUrl(Config, Option<watch::Receiver<Tls>>);
+
+impl DatabaseUrl {
+    /// If so, no connection is made without [`Self::set_tls`].
+    pub fn wants_tls(&self) -> bool {
+        self.0.get_ssl_mode() == SslMode::Require
+    }
+
+    /// Each new connection takes the certificates that are current.
+    pub fn set_tls(&mut self, tls: watch::Receiver<Tls>) {
+        self.1 = Some(tls);
+    }
+}
 
 /// The text repeats nothing of the URL, since a mistake can put the password anywhere in it.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -42,7 +58,9 @@ pub enum UrlError {
          percent-encoded (%40 for @)"
     )]
     Malformed,
-    #[error("this version has no TLS to the database; remove sslmode, and use a private network or a tunnel")]
+    #[error(
+        "for TLS write sslmode=require, which checks the certificate in full, and name any files in [tls.database]"
+    )]
     Tls,
 }
 
@@ -50,14 +68,15 @@ impl FromStr for DatabaseUrl {
     type Err = UrlError;
 
     fn from_str(text: &str) -> Result<Self, UrlError> {
-        let text = text.trim();
+        let text = text.trim().replace("sslmode=verify-full", "sslmode=require");
+        if ["sslmode=verify-ca", "sslrootcert=", "sslcert=", "sslkey="].iter().any(|key| text.contains(key)) {
+            return Err(UrlError::Tls);
+        }
         let mut config: Config = text.parse().map_err(|_| UrlError::Malformed)?;
         // The parser ends the password at the first @, and would take the rest of it for a host.
         let is_ambiguous = text.starts_with("postgres") && text.matches('@').count() > 1;
         if is_ambiguous || (config.get_hosts().is_empty() && config.get_hostaddrs().is_empty()) {
             return Err(UrlError::Malformed);
-        } else if config.get_ssl_mode() == SslMode::Require {
-            return Err(UrlError::Tls);
         }
         if config.get_application_name().is_none() {
             config.application_name("ferrymq");
@@ -70,7 +89,7 @@ impl FromStr for DatabaseUrl {
             config.connect_timeout(Duration::from_secs(1));
         }
         config.target_session_attrs(TargetSessionAttrs::ReadWrite);
-        Ok(Self(config))
+        Ok(Self(config, None))
     }
 }
 
@@ -102,7 +121,11 @@ pub(super) struct Session {
 
 impl Session {
     pub async fn open(url: &DatabaseUrl) -> Result<Self, tokio_postgres::Error> {
-        let (client, connection) = url.0.connect(NoTls).await?;
+        let tls = url.1.as_ref().map(|tls| MakeRustlsConnect::new((**tls.borrow().config()).clone()));
+        let (client, connection) = match tls {
+            Some(tls) => url.0.connect(tls).await.map(|(client, connection)| (client, connection.boxed()))?,
+            None => url.0.connect(NoTls).await.map(|(client, connection)| (client, connection.boxed()))?,
+        };
         let closed = CancellationToken::new();
         let (closing, guard) = (closed.clone(), closed.clone().drop_guard());
         let driver = AbortOnDropHandle::new(tokio::spawn(async move {
@@ -176,6 +199,9 @@ mod tests {
         ] {
             assert_eq!(text.parse::<DatabaseUrl>().unwrap_err(), UrlError::Malformed, "{text}");
         }
-        assert_eq!("postgres://db/orders?sslmode=require".parse::<DatabaseUrl>().unwrap_err(), UrlError::Tls);
+        assert_eq!(
+            "postgres://db/orders?sslmode=verify-ca".parse::<DatabaseUrl>().unwrap_err(),
+            UrlError::Tls
+        );
     }
 }

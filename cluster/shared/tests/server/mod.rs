@@ -5,7 +5,7 @@
 
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr};
-use std::os::unix::fs::chown;
+use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Output, Stdio};
@@ -98,6 +98,20 @@ impl Postgres {
     pub fn with_scram(self) -> Self {
         self.sql(&format!("SET password_encryption = 'scram-sha-256'; ALTER ROLE mq PASSWORD '{PASSWORD}'"));
         self
+    }
+
+    /// `pem` holds a certificate and its key.
+    pub fn offer_tls(&self, pem: &str) {
+        let file = self.dir.path().join("server.pem");
+        fs::write(&file, pem).unwrap();
+        fs::set_permissions(&file, fs::Permissions::from_mode(0o600)).unwrap();
+        if geteuid().is_root() {
+            chown(&file, Some(NOBODY), Some(NOBODY)).unwrap();
+        }
+        for setting in ["ssl_cert_file = '../server.pem'", "ssl_key_file = '../server.pem'", "ssl = on"] {
+            self.sql(&format!("ALTER SYSTEM SET {setting}"));
+        }
+        self.sql("SELECT pg_reload_conf()");
     }
 
     pub fn address(&self) -> SocketAddr {

@@ -7,7 +7,8 @@ use std::collections::HashSet;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
-use ferrymq_client::url::{Address, BrokerUrl};
+use ferrymq_client::tls::Tls;
+use ferrymq_client::url::{Address, BrokerUrl, Scheme};
 use ferrymq_client::{Body, Error, Message, Options, Subscription};
 use ferrymq_core::message::{self as model, Content, Head, MessageId};
 use ferrymq_core::{Destination, DestinationKind, Timestamp, command};
@@ -26,6 +27,7 @@ const ACKS_REMEMBERED: usize = 1 << 16;
 
 pub(super) struct OpenWire {
     url: BrokerUrl,
+    tls: Option<Tls>,
     login: Login,
     node: Address,
     client: Client,
@@ -65,10 +67,11 @@ fn is_lost(error: &ClientError) -> bool {
 /// Tries the nodes in rounds, and the one that was `lost` last.
 async fn find(
     url: &BrokerUrl,
+    tls: Option<&Tls>,
     login: &Login,
     lost: Option<(&Address, &ClientError)>,
 ) -> Result<(Address, Client), Failure> {
-    let mut cause = lost.map(|(node, error)| format!("tcp://{node}: {error}")).unwrap_or_default();
+    let mut cause = lost.map(|(node, error)| format!("{}: {error}", url.of(node))).unwrap_or_default();
     let rounds = async {
         for round in 0..url.rounds_max(lost.is_none()).unwrap_or(u32::MAX) {
             if round > 0 {
@@ -77,10 +80,10 @@ async fn find(
             let mut nodes = url.round();
             nodes.sort_by_key(|node| lost.is_some_and(|(lost, _)| lost == *node));
             for node in nodes {
-                cause = match timeout(PATIENCE, dial(node, login)).await {
-                    Ok(Err(error)) if is_lost(&error) => format!("tcp://{node}: {error}"),
+                cause = match timeout(PATIENCE, dial(node, tls, login)).await {
+                    Ok(Err(error)) if is_lost(&error) => format!("{}: {error}", url.of(node)),
                     Ok(result) => return Some(result.map(|client| (node.clone(), client))),
-                    Err(_) => format!("tcp://{node}: no answer for {PATIENCE:?}"),
+                    Err(_) => format!("{}: no answer for {PATIENCE:?}", url.of(node)),
                 };
             }
             if (round + 1).is_power_of_two() && url.failover {
@@ -93,10 +96,13 @@ async fn find(
     Ok(found.ok_or(Error::Disconnected(cause))??)
 }
 
-async fn dial(node: &Address, login: &Login) -> Result<Client, ClientError> {
+async fn dial(node: &Address, tls: Option<&Tls>, login: &Login) -> Result<Client, ClientError> {
     let stream = TcpStream::connect(node.to_string()).await?;
     stream.set_nodelay(true)?;
-    Client::connect(stream, login.clone()).await
+    match tls {
+        Some(tls) => Client::connect(tls.secure(stream, node, Scheme::Tcp).await?, login.clone()).await,
+        None => Client::connect(stream, login.clone()).await,
+    }
 }
 
 impl OpenWire {
@@ -105,10 +111,11 @@ impl OpenWire {
         if !is_lost(&error) {
             return Err(error.into());
         }
-        warn!("lost the connection to tcp://{}: {error}", self.node);
+        warn!("lost the connection to {}: {error}", self.url.of(&self.node));
         self.consumer = None;
         self.unacknowledged.clear();
-        (self.node, self.client) = find(&self.url, &self.login, Some((&self.node, &error))).await?;
+        (self.node, self.client) =
+            find(&self.url, self.tls.as_ref(), &self.login, Some((&self.node, &error))).await?;
         Ok(())
     }
 
@@ -166,13 +173,14 @@ impl OpenWire {
 
 impl Wire for OpenWire {
     async fn connect(url: BrokerUrl, options: Options) -> Result<Self, Failure> {
-        let Options { client_id, user, password, .. } = options;
+        let Options { client_id, user, password, tls, .. } = options;
         let login = Login { user, password, client_id, ..Login::default() };
-        let (node, client) = find(&url, &login, None).await?;
+        let (node, client) = find(&url, tls.as_ref(), &login, None).await?;
         let producer = format!("ID:ferrymq-{:032x}:1:1:1", fastrand::u128(..));
         let last_id = MessageId { producer, ..MessageId::default() };
         Ok(Self {
             url,
+            tls,
             login,
             node,
             client,
