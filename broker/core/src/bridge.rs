@@ -73,6 +73,8 @@ pub struct LinkStats {
     /// Whether this side dials. Two brokers may each have a bridge of one name to the other.
     pub dialed: bool,
     pub up: bool,
+    /// Known while it is up.
+    pub duplex: bool,
     /// What the peer has asked for: destinations and durable subscriptions, each once.
     pub interest: Vec<String>,
     /// Transfers that the peer has accepted.

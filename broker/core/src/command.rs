@@ -154,6 +154,8 @@ pub struct Client {
     pub client_id: Option<String>,
     pub user: Option<String>,
     pub address: String,
+    /// For operators to see.
+    pub protocol: &'static str,
     /// The client reconnects by itself, so its temporary destinations outlast a lost socket for a while.
     pub reconnects: bool,
     /// This is such a reconnect, so commands may be replays.

@@ -30,7 +30,7 @@ pub use destination::{Destination, DestinationKind};
 pub use durable::{Checkpoint, salvage};
 pub use effect::{Effect, Proposal, Request};
 pub use machine::Core;
-pub use master::Job;
+pub use master::{Job, QueueKey, Survey};
 pub use refusal::Refusal;
 pub use sequence::Sequence;
 pub use time::Timestamp;

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use crate::bridge::NetworkStats;
 use crate::command::{Command, ConnectionId};
 use crate::durable::{Checkpoint, Durable};
-use crate::master::Master;
+use crate::master::{Master, Survey};
 use crate::message::FormatError;
 use crate::settings::Settings;
 use crate::stats::{Inventory, QueueStats};
@@ -181,7 +181,19 @@ impl Core {
     }
 
     /// `None` unless master.
-    pub fn queues(&mut self) -> Option<Vec<QueueStats>> {
-        self.master().map(|master| master.queue_stats())
+    pub fn survey(&self) -> Option<Survey<'_>> {
+        match &self.role {
+            Role::Master(master) => Some(Survey(master)),
+            Role::Standby(_) => None,
+        }
+    }
+
+    /// Every queue at once, by name. `None` unless master.
+    pub fn queues(&self) -> Option<Vec<QueueStats>> {
+        let survey = self.survey()?;
+        let all = survey.queue_keys().into_iter().filter_map(|key| survey.queue(key));
+        let mut queues: Vec<_> = all.filter(|queue| queue.subscription.is_none()).collect();
+        queues.sort_unstable_by(|a, b| a.destination.cmp(&b.destination));
+        Some(queues)
     }
 }

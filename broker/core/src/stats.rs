@@ -1,8 +1,10 @@
-//! What the master can say about its queues.
+//! What the master can say about itself, its destinations and its clients.
 
 use std::time::Duration;
 
 use crate::Destination;
+use crate::command::{Client, ConnectionId, Subscription};
+use crate::topology::ExchangeOptions;
 
 /// Counters start at zero with each epoch.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -18,18 +20,143 @@ pub struct Counters {
     pub dropped: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// Messages a second, over the last 5 to 10 seconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Rates {
+    pub enqueue: f64,
+    pub dequeue: f64,
+}
+
+/// Why a queue's messages are not moving.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    Paused,
+    NoConsumers,
+    /// They hold as much as their prefetch allows.
+    ConsumersFull,
+    NoSelectorMatches,
+    ExclusiveConsumerFull,
+    /// The messages belong to groups whose consumers take no more.
+    GroupOwnerFull,
+    /// The consumers have a prefetch of 0, and ask for nothing.
+    NotPulling,
+    /// They wait for another broker.
+    Bridge,
+    /// All are in flight, and stay so.
+    Unacknowledged,
+}
+
+/// A queue, a temporary queue or a durable subscription.
+#[derive(Clone, Debug, PartialEq)]
 pub struct QueueStats {
-    /// A queue or a temporary queue.
+    /// For a durable subscription, its topic.
     pub destination: Destination,
+    pub subscription: Option<SubscriptionStats>,
+    /// It outlasts this master.
+    pub lasting: bool,
     pub ready: u64,
-    /// With a consumer or a transaction, or waiting out a redelivery delay.
+    /// With a consumer, a transaction or a bridge, or waiting out a redelivery delay.
     pub in_flight: u64,
     pub bytes: u64,
+    /// How many of its messages are dead letters.
+    pub dead_letters: u64,
     pub consumers: u64,
+    /// Those that have named it ahead of sending.
+    pub producers: u64,
     /// To the second.
     pub oldest_age: Option<Duration>,
     pub counters: Counters,
+    pub rates: Rates,
+    /// Repeats included.
+    pub deliveries: u64,
+    pub max_messages: Option<u64>,
+    pub max_bytes: Option<u64>,
+    pub paused: bool,
+    /// It is at its limit, and a send is waiting.
+    pub producers_held: bool,
+    pub obstacle: Option<Obstacle>,
+}
+
+impl QueueStats {
+    pub fn is_stuck(&self) -> bool {
+        self.obstacle.is_some() || self.producers_held
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SubscriptionStats {
+    pub client_id: String,
+    pub name: String,
+    pub selector: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ConsumerStats {
+    pub connection: ConnectionId,
+    pub client: Client,
+    /// With the prefetch that is in force. A bridge's is named after the broker that it forwards to.
+    pub subscription: Subscription,
+    pub unacked: u64,
+    pub delivered: u64,
+    pub bridge: bool,
+    /// It gets no more until it settles something.
+    pub full: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct ConnectionStats {
+    pub id: ConnectionId,
+    pub client: Client,
+    pub age: Duration,
+    pub consumers: u64,
+    pub producers: u64,
+    pub transactions: u64,
+    pub unacked: u64,
+    pub held_sends: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct TopicStats {
+    pub destination: Destination,
+    pub producers: u64,
+    pub published: u64,
+    pub publish_rate: f64,
+    /// This and the rest are of the subscriptions that match it now, wildcards included.
+    pub consumers: u64,
+    /// Those that are durable.
+    pub subscriptions: u64,
+    pub in_flight: u64,
+    pub dequeued: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct ExchangeStats {
+    pub name: String,
+    pub options: ExchangeOptions,
+    pub bindings: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct BrokerStats {
+    pub master_for: Duration,
+    /// In all queues and subscriptions.
+    pub messages: u64,
+    /// Each subscription's copy counts, and no advisory does.
+    pub counters: Counters,
+    pub rates: Rates,
+    /// Resends by clients and bridges.
+    pub duplicates_dropped: u64,
+    pub topics: u64,
+    pub exchanges: u64,
+    pub schedules: u64,
+    pub prepared_transactions: u64,
+    pub open_transactions: u64,
+    pub held_sends: u64,
+    /// What the index of waiting messages takes.
+    pub index_bytes: u64,
+    pub index_limit_bytes: u64,
+    /// For persistent messages or for the others.
+    pub disk_full: bool,
 }
 
 /// What durable state holds. Any node can tell, and so can a checkpoint.

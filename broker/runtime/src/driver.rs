@@ -1,5 +1,6 @@
 //! The one task that owns the core. Each step takes whatever has arrived, so batches grow with the load.
 
+use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use ferrymq_host::Host;
 use ferrymq_log::{Batch, BatchNumber, BodyId, Epoch, Log, LogEvent, Mastership, StateView};
 use ferrymq_store::Scratch;
 use futures_util::{StreamExt, stream};
+use prometheus_client::metrics::histogram::Histogram;
 use rustc_hash::FxHashMap;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
@@ -40,6 +42,7 @@ pub(crate) struct Driver {
     /// The node is stopping, and takes no new term.
     retired: bool,
     effects: Vec<Effect>,
+    pub commit_seconds: Histogram,
 }
 
 /// What lasts as long as this node is master. Dropping it ends the links and the jobs.
@@ -48,6 +51,8 @@ struct Term {
     broker_id: Arc<str>,
     log: Arc<dyn Log>,
     batches: u64,
+    /// When each batch in flight was proposed.
+    proposed: VecDeque<Instant>,
     reader: Reader,
     outlets: FxHashMap<ConnectionId, Outlet>,
     /// The core bounds how many it starts.
@@ -93,6 +98,7 @@ impl Driver {
             connections: 0,
             retired: false,
             effects: Vec::new(),
+            commit_seconds: ferrymq_store::latency_histogram(),
         }
     }
 
@@ -136,7 +142,12 @@ impl Driver {
 
     async fn on_log_event(mut self, event: LogEvent) -> Result<Self, BrokerError> {
         match event {
-            LogEvent::Committed { records, .. } => self.core.apply(records)?,
+            LogEvent::Committed { records, .. } => {
+                if let Some(proposed) = self.term.as_mut().and_then(|term| term.proposed.pop_front()) {
+                    self.commit_seconds.observe(proposed.elapsed().as_secs_f64());
+                }
+                self.core.apply(records)?;
+            }
             LogEvent::Restore(mut checkpoint) => {
                 self.step_down();
                 let host = self.host.clone();
@@ -175,6 +186,7 @@ impl Driver {
             broker_id: broker_id.into(),
             log,
             batches: 0,
+            proposed: VecDeque::new(),
             reader,
             outlets,
             jobs,
@@ -249,6 +261,7 @@ impl Driver {
         if let Some(term) = &mut self.term {
             while let Some(proposal) = self.core.poll_proposal() {
                 term.batches += 1;
+                term.proposed.push_back(Instant::now());
                 let bodies = proposal.bodies.into_iter().map(|(id, body)| (BodyId(id.0), body)).collect();
                 term.log.append(Batch {
                     epoch: term.epoch,

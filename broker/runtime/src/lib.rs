@@ -7,6 +7,7 @@ mod driver;
 mod link;
 mod logins;
 mod reader;
+mod survey;
 mod users;
 
 use std::sync::Arc;
@@ -15,11 +16,12 @@ use ferrymq_core::bridge::NetworkStats;
 use ferrymq_core::command::{Command, ConnectionId};
 use ferrymq_core::message::FormatError;
 use ferrymq_core::settings::Settings;
-use ferrymq_core::stats::{Inventory, QueueStats};
+use ferrymq_core::stats::Inventory;
 use ferrymq_core::{Core, Job, Request};
 use ferrymq_host::Host;
 use ferrymq_log::{Epoch, LogEvent, ReadError};
 use ferrymq_store::Scratch;
+use prometheus_client::metrics::histogram::Histogram;
 use tokio::sync::{mpsc, oneshot, watch};
 
 pub use link::{Closed, Commands, Events, Link};
@@ -57,6 +59,8 @@ pub struct Broker {
     serving: watch::Receiver<Option<Epoch>>,
     logins: Arc<Logins>,
     certified: Option<Arc<str>>,
+    commit_seconds: Histogram,
+    scratch: Scratch,
 }
 
 impl Broker {
@@ -79,8 +83,10 @@ impl Broker {
     ) -> (Self, impl Future<Output = Result<(), BrokerError>> + Send) {
         let (mailbox, inputs) = mpsc::unbounded_channel();
         let (announce, serving) = watch::channel(None);
-        let driver = driver::Driver::new(host.clone(), settings, scratch, mailbox.clone(), announce);
-        (Self { host, mailbox, serving, logins: Arc::default(), certified: None }, driver.run(events, inputs))
+        let driver = driver::Driver::new(host.clone(), settings, scratch.clone(), mailbox.clone(), announce);
+        let (logins, commit_seconds) = (Arc::default(), driver.commit_seconds.clone());
+        let broker = Self { host, mailbox, serving, logins, certified: None, commit_seconds, scratch };
+        (broker, driver.run(events, inputs))
     }
 
     /// Makes links ask for a login. The core's settings must name the same users.
@@ -141,9 +147,14 @@ impl Broker {
         self.ask(Input::Connect).await
     }
 
-    /// `None` unless serving.
-    pub async fn queues(&self) -> Option<Vec<QueueStats>> {
-        self.inspect(Core::queues).await?
+    /// What non-persistent messages have spilled.
+    pub fn scratch_disk_bytes(&self) -> u64 {
+        self.scratch.disk_bytes()
+    }
+
+    /// How long each batch has taken from its proposal until it was durable, while this node was master.
+    pub fn commit_seconds(&self) -> &Histogram {
+        &self.commit_seconds
     }
 
     /// `None` unless serving.
@@ -156,7 +167,11 @@ impl Broker {
         self.inspect(|core| core.inventory()).await
     }
 
-    async fn inspect<T: Send + 'static>(&self, look: fn(&mut Core) -> T) -> Option<T> {
+    /// Runs `look` between two commands, so it must be quick. `None` once the broker has ended.
+    pub async fn inspect<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&mut Core) -> T + Send + 'static,
+    ) -> Option<T> {
         self.ask(|reply| Input::Inspect(Box::new(move |core| drop(reply.send(look(core)))))).await
     }
 

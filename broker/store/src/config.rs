@@ -6,6 +6,7 @@ use std::time::Duration;
 use ferrymq_host::Host;
 
 use crate::error::{Error, Result};
+use crate::meters::Meters;
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -40,6 +41,7 @@ pub struct StoreConfig {
     /// How fast old bodies are read for their checksums; 0 for never.
     pub scrub_bytes_per_second: u64,
     pub host: Host,
+    pub meters: Meters,
 }
 
 impl StoreConfig {
@@ -56,6 +58,7 @@ impl StoreConfig {
             idle: Duration::from_secs(2),
             scrub_bytes_per_second: 32 * MIB,
             host: Host::default(),
+            meters: Meters::default(),
         }
     }
 

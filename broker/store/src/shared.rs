@@ -15,6 +15,7 @@ use crate::catalog::Catalog;
 use crate::config::StoreConfig;
 use crate::disk::{Disk, Lock};
 use crate::error::{Error, Result};
+use crate::meters::Space;
 use crate::positions::Step;
 use crate::schedule::Schedule;
 use crate::scrub;
@@ -151,6 +152,7 @@ impl Shared {
             drop(catalog);
             let full = self.config.max_bytes.is_some_and(|max| used > max - max / 8)
                 || free < self.config.min_free_bytes.saturating_add(next_checkpoint);
+            *self.config.meters.space.lock() = Some(Space { free_bytes: free, full });
             match (std::mem::replace(was_full, full), full) {
                 (false, true) => tracing::warn!(used, free, "the store is at its disk limit; producers wait"),
                 (true, false) => tracing::info!(used, free, "the store has room again"),

@@ -229,7 +229,9 @@ impl Writer {
             return Ok(());
         }
         self.write()?;
+        let began = Instant::now();
         self.segment.file.sync()?;
+        self.shared.config.meters.sync_seconds.observe(began.elapsed().as_secs_f64());
         self.synced = self.segment.end;
         self.groups += 1;
         self.needs_mark = true;

@@ -108,7 +108,7 @@ impl Carrier {
 /// Opens a connection that no other is taken for.
 pub(crate) fn open(address: &str) -> Command {
     let id = format!("bridge-{:032x}", fastrand::u128(..));
-    Command::Open(Client { id, address: address.to_owned(), ..Client::default() })
+    Command::Open(Client { id, address: address.to_owned(), protocol: "bridge", ..Client::default() })
 }
 
 async fn read(

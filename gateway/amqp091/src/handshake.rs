@@ -181,6 +181,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Handshake<'_, S> {
             id: id.clone(),
             user: Some(user.clone()),
             address: peer.to_string(),
+            protocol: "amqp",
             ..Client::default()
         };
         if link.commands.send(Some(RequestId(0)), Command::Open(opening)).await.is_err() {

@@ -42,6 +42,7 @@ impl Translator {
             client_id: optional_header("the client id", open.client_id)?,
             user: optional_header("the user", open.user)?,
             address: peer.to_string(),
+            protocol: "grpc",
             reconnects: !session_id.is_empty(),
             resumed: open.resumed,
             ..Client::default()

@@ -127,6 +127,7 @@ async fn log_in<S: AsyncRead + AsyncWrite>(
         client_id: text("client-id"),
         user: text("login"),
         address: peer.to_string(),
+        protocol: "stomp",
         ..Client::default()
     };
     let Ok(()) = link.commands.send(Some(RequestId(0)), Command::Open(client)).await else { return Ok(None) };

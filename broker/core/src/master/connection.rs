@@ -17,6 +17,7 @@ pub(super) struct Connection {
     pub rights: Option<Arc<Rights>>,
     /// Until then, no further denial is logged.
     pub quiet_until: Timestamp,
+    pub opened: Timestamp,
     /// What `noLocal` knows it by.
     pub sender: Arc<str>,
     pub consumers: BTreeSet<ConsumerId>,
@@ -83,6 +84,7 @@ impl Master {
             client,
             rights,
             quiet_until: Timestamp::default(),
+            opened: self.now,
             consumers: BTreeSet::new(),
             producers: BTreeMap::new(),
             transactions: BTreeSet::new(),

@@ -27,7 +27,7 @@ pub(super) struct ConsumerKey(pub ConnectionId, pub ConsumerId);
 pub(super) struct Consumer {
     pub subscription: Subscription,
     pub parts: Vec<Destination>,
-    selector: Option<Selector>,
+    pub selector: Option<Selector>,
     /// A browser leaves each queue once it has seen it all.
     pub queues: VecDeque<QueueId>,
     /// As the client has asked for it.
@@ -88,9 +88,14 @@ impl Consumer {
         }
     }
 
+    /// As far as policy allows it.
+    pub fn prefetch(&self) -> u32 {
+        self.prefetch.min(self.prefetch_max)
+    }
+
     /// Whether its own window has room. A proxy has none but those of its queues.
     pub fn has_credit(&self) -> bool {
-        let prefetch = self.prefetch.min(self.prefetch_max) as usize;
+        let prefetch = self.prefetch() as usize;
         // What a seated consumer has seen still counts against the policy's cap.
         let is_barred = |seat: &Seat| seat.throttled || self.unsettled.len() >= self.prefetch_max as usize;
         let has_room = self.unsettled.unseen() < prefetch && !self.seat.as_ref().is_some_and(is_barred);
@@ -109,7 +114,7 @@ impl Consumer {
     /// What it adds to a queue's window.
     fn window(&self) -> u64 {
         let delivers = !self.subscription.browser && self.proxy.is_none();
-        if delivers { self.prefetch.min(self.prefetch_max).max(1).into() } else { 0 }
+        if delivers { self.prefetch().max(1).into() } else { 0 }
     }
 
     /// The queue names and patterns for which it is attached to queues that are made later.

@@ -10,6 +10,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::Master;
 use super::dispatch::SLICE;
 use super::job::Job;
+use super::tally::Count;
 use super::timers::Timer;
 use crate::command::Rejection;
 use crate::destination::NAME_BYTES_MAX;
@@ -116,9 +117,12 @@ impl Master {
             _ => None,
         };
         let repeat = matches!(cause, Cause::Rejected(Rejection { repeat: true, .. }));
-        queue.counters.expired += u64::from(expired);
-        queue.counters.dead_lettered += u64::from(target.is_some());
-        queue.counters.repeats_dead_lettered += u64::from(target.is_some() && repeat);
+        if expired {
+            self.totals.count(queue, Count::Expired, self.now);
+        }
+        if target.is_some() {
+            self.totals.count(queue, Count::DeadLettered { repeat }, self.now);
+        }
         let origin = queue.filter.is_none().then(|| source.clone());
         let mut copy_to = target.map(|target| (target, obituary(&entry, origin, cause)));
         let advisories = self.message_advisories(&source, expired, copy_to.is_some());

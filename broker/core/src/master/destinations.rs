@@ -10,12 +10,12 @@ use super::queue::Queue;
 use super::routing::Filter;
 use super::stock::Stock;
 use super::subscriptions::{SubscriptionName, name_of};
+use super::tally::Meter;
 use super::temporary::Temporary;
 use super::timers::Timer;
 use crate::command::ConnectionId;
-use crate::entry::{Position, QueueId, RANKS};
-use crate::stats::QueueStats;
-use crate::{Destination, DestinationKind, Refusal, Sequence, Timestamp};
+use crate::entry::QueueId;
+use crate::{Destination, DestinationKind, Refusal, Timestamp};
 
 /// The least time between two looks at whether a destination is idle.
 const IDLE_INTERVAL: Duration = Duration::from_millis(100);
@@ -23,14 +23,21 @@ const IDLE_INTERVAL: Duration = Duration::from_millis(100);
 pub(super) struct Names {
     /// Temporary ones too.
     queues: HashMap<Destination, QueueId>,
-    /// With when each was last used. A topic is only a name, remembered for advisories.
-    pub topics: BTreeMap<Destination, Timestamp>,
+    pub topics: BTreeMap<Destination, Topic>,
     pub temporaries: BTreeMap<Destination, Temporary>,
     pub subscriptions: BTreeMap<SubscriptionName, QueueId>,
     /// Only for destinations that have some.
     pub users: HashMap<Destination, Users>,
     /// Until then, the owner of a temporary destination may still be on its way from the last master.
     pub takeover_ends: Timestamp,
+}
+
+/// A topic is only a name, remembered for advisories and for operators.
+#[derive(Default)]
+pub(super) struct Topic {
+    last_used: Timestamp,
+    pub published: u64,
+    pub meter: Meter,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -141,13 +148,13 @@ impl Master {
     }
 
     pub(super) fn touch_topic(&mut self, topic: &Destination) {
-        if let Some(last_used) = self.names.topics.get_mut(topic) {
-            *last_used = self.now;
+        if let Some(known) = self.names.topics.get_mut(topic) {
+            known.last_used = self.now;
         } else if !topic.is_advisory()
             && !topic.kind.is_temporary()
             && (self.names.topics.len() as u64) < self.settings.limits.destinations
         {
-            self.names.topics.insert(topic.clone(), self.now);
+            self.names.topics.insert(topic.clone(), Topic { last_used: self.now, ..Topic::default() });
             let timeout = self.settings.policy_for(topic).idle_timeout;
             self.timers.set(self.now + timeout, Timer::RemoveIdleTopic(topic.clone()));
             self.advise_destination(topic, false);
@@ -300,32 +307,11 @@ impl Master {
     }
 
     pub(super) fn remove_topic_if_idle(&mut self, topic: Destination) {
-        let Some(&last_used) = self.names.topics.get(&topic) else { return };
+        let Some(&Topic { last_used, .. }) = self.names.topics.get(&topic) else { return };
         let in_use = self.has_subscribers(&topic) || self.names.users.contains_key(&topic);
         match self.idle_check_after(in_use, last_used, self.settings.policy_for(&topic).idle_timeout) {
             Some(at) => self.timers.set(at, Timer::RemoveIdleTopic(topic)),
             None => self.remove_topic(&topic),
         }
-    }
-
-    pub fn queue_stats(&self) -> Vec<QueueStats> {
-        let stats = |(destination, id): (&Destination, &QueueId)| {
-            let queue = &self.queues[id];
-            let view = queue.stock.view(self.durable.queue(*id));
-            let firsts = (0..RANKS).filter_map(|rank| view.first_from(Position::new(rank, Sequence(0))));
-            let oldest = firsts.map(|entry| entry.arrived()).min().filter(|_| queue.stock.total.messages > 0);
-            QueueStats {
-                destination: destination.clone(),
-                ready: queue.stock.ready().messages,
-                in_flight: queue.stock.held.messages,
-                bytes: queue.stock.total.bytes,
-                consumers: queue.consumers().count() as u64,
-                oldest_age: oldest.map(|arrived| self.now.since(arrived)),
-                counters: queue.counters.clone(),
-            }
-        };
-        let mut all: Vec<_> = self.names.queues.iter().map(stats).collect();
-        all.sort_unstable_by(|a, b| a.destination.cmp(&b.destination));
-        all
     }
 }

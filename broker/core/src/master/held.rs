@@ -33,6 +33,16 @@ impl Admission {
         self.retry
     }
 
+    pub fn holds_sends(&self) -> bool {
+        !self.lanes.is_empty()
+    }
+
+    /// Those of the connections from `first` to `last`.
+    pub fn held_sends(&self, first: ConnectionId, last: ConnectionId) -> u64 {
+        let lanes = self.lanes.range((first, LaneId(0))..=(last, LaneId(u64::MAX)));
+        lanes.map(|(_, sends)| sends.len() as u64).sum()
+    }
+
     /// Whether a held send has pieces in the log.
     pub fn is_staging(&self) -> bool {
         self.lanes.values().filter_map(VecDeque::front).any(|send| send.staging.progress.is_some())

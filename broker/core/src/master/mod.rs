@@ -19,6 +19,7 @@ mod job;
 mod journal;
 mod marks;
 mod network;
+mod obstacle;
 mod publish;
 mod queue;
 mod reconfigure;
@@ -30,6 +31,8 @@ mod settle;
 mod staging;
 mod stock;
 mod subscriptions;
+mod survey;
+mod tally;
 mod temporary;
 mod timers;
 mod topology;
@@ -45,6 +48,7 @@ use ferrymq_proto::record::record::Kind;
 use rustc_hash::FxHashMap;
 
 pub use job::Job;
+pub use survey::{QueueKey, Survey};
 
 use crate::audit::Audit;
 use crate::command::{Command, ConnectionId, Event, Reply};
@@ -63,6 +67,7 @@ use queue::Queue;
 use routing::Routes;
 use schedule::Scheduler;
 use send::Origin;
+use tally::Totals;
 use timers::Timers;
 use topology::Topology;
 use transaction::{Transaction, TransactionKey};
@@ -104,6 +109,7 @@ pub(crate) struct Master {
     network: Network,
     topology: Topology,
     jobs_running: usize,
+    totals: Totals,
 }
 
 /// Something to do once all that was written before it is committed.
@@ -174,6 +180,7 @@ impl Master {
             scheduler: Scheduler::default(),
             topology: Topology::default(),
             jobs_running: 0,
+            totals: Totals { since: now, ..Totals::default() },
         };
         master.adopt_queues();
         master.adopt_topology();

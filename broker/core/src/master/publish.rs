@@ -3,11 +3,12 @@
 use ferrymq_proto::record::record::Kind;
 
 use super::routing::Target;
+use super::tally::Count;
 use super::{Master, Waiter};
-use crate::Effect;
 use crate::audit::Stamp;
 use crate::entry::{Body, Entry, QueueId};
 use crate::message::{Amendment, Envelope, Head, Home, Locator, PIECE_BYTES};
+use crate::{DestinationKind, Effect};
 
 impl Master {
     /// Gives the envelope numbers in the log, and writes nothing yet.
@@ -62,8 +63,11 @@ impl Master {
         self.recent.contains(stamp) || self.durable.audit().contains(stamp)
     }
 
-    pub(super) fn is_resend(&self, head: &Head, user: &str) -> bool {
-        Stamp::all_of(head, user).any(|stamp| self.is_audited(stamp))
+    /// Counts it as dropped if it is.
+    pub(super) fn is_resend(&mut self, head: &Head, user: &str) -> bool {
+        let found = Stamp::all_of(head, user).any(|stamp| self.is_audited(stamp));
+        self.totals.duplicates_dropped += u64::from(found);
+        found
     }
 
     /// Remembers a send that is being stored: across failover too, if it is `durable`.
@@ -89,6 +93,12 @@ impl Master {
         targets: Vec<Target>,
         amendment: Option<&Amendment>,
     ) {
+        if head.destination.kind == DestinationKind::Topic
+            && let Some(topic) = self.names.topics.get_mut(&head.destination)
+        {
+            topic.published += 1;
+            topic.meter.tick(self.now);
+        }
         let body = entry.body();
         match targets.len() {
             0 => self.release(body),
@@ -136,7 +146,7 @@ impl Master {
             queue.classes.iter_mut().for_each(|class| class.adding(entry.position, previous, head));
         }
         queue.stock.add(&entry);
-        queue.counters.enqueued += 1;
+        self.totals.count(queue, Count::Enqueued, self.now);
         queue.last_used = self.now;
         self.messages += 1;
         // News of a temporary destination must not fall behind a message that names it.

@@ -10,11 +10,11 @@ use super::marks::Lookahead;
 use super::network::Forwarding;
 use super::routing::Filter;
 use super::stock::{Amount, Stock, View};
+use super::tally::Tally;
 use super::topology::Declared;
 use crate::entry::{Entry, Position};
 use crate::selector::Selector;
 use crate::settings::{Policy, WhenFull};
-use crate::stats::Counters;
 use crate::{Destination, Timestamp};
 
 /// Beyond this many, groups with nothing left in the queue lose their owners.
@@ -43,7 +43,7 @@ pub(super) struct Queue {
     /// The sum of its consumers' prefetches, each at least 1.
     pub window: u64,
     pub deliveries: u64,
-    pub counters: Counters,
+    pub tally: Tally,
     pub expiry_timer: Option<Timestamp>,
     pub last_used: Timestamp,
     pub awake: bool,
@@ -78,7 +78,7 @@ impl Queue {
             sweeper: Cursor::default(),
             window: 0,
             deliveries: 0,
-            counters: Counters::default(),
+            tally: Tally::default(),
             expiry_timer: None,
             last_used: now,
             awake: false,
@@ -106,6 +106,10 @@ impl Queue {
 
     pub fn consumers(&self) -> impl Iterator<Item = ConsumerKey> {
         self.classes.iter().chain(&self.browsers).flat_map(|class| &class.members).map(|member| member.key)
+    }
+
+    pub fn consumer_count(&self) -> usize {
+        self.classes.iter().chain(&self.browsers).map(|class| class.members.len()).sum()
     }
 
     /// Whether it has consumers other than bridges.

@@ -201,7 +201,11 @@ impl Master {
         candidates.filter(accepts).map(|queue| Target::subscription(queue, topic, head)).collect()
     }
 
+    pub(super) fn subscriptions_to(&self, topic: &Destination) -> Vec<QueueId> {
+        self.routes.subscriptions.matching(&topic.name)
+    }
+
     pub(super) fn has_subscribers(&self, topic: &Destination) -> bool {
-        !self.routes.subscriptions.matching(&topic.name).is_empty()
+        !self.subscriptions_to(topic).is_empty()
     }
 }

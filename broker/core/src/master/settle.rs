@@ -6,6 +6,7 @@ use ferrymq_proto::record::{self as pb, record::Kind};
 
 use super::consumer::ConsumerKey;
 use super::dead_letter::Cause;
+use super::tally::Count;
 use super::timers::Timer;
 use super::transaction::TransactionKey;
 use super::unsettled::Unsettled;
@@ -60,7 +61,7 @@ impl Master {
     }
 
     pub(super) fn consume(&mut self, id: QueueId, entry: Entry) {
-        self.with_queue(id, |queue| queue.counters.dequeued += 1);
+        self.tally(id, Count::Dequeued);
         self.remove(id, entry);
     }
 
@@ -102,10 +103,10 @@ impl Master {
         let Some(entry) = queue.sweeper.peek_oldest(queue.stock.view(self.durable.queue(id))) else {
             return false;
         };
-        if queue.counters.dropped == 0 {
+        if queue.tally.counters.dropped == 0 {
             tracing::warn!(destination = ?queue.destination.to_string(), "at its limit; dropping the oldest messages");
         }
-        queue.counters.dropped += 1;
+        self.totals.count(queue, Count::Dropped, self.now);
         self.remove(id, entry);
         self.journal.seal();
         true

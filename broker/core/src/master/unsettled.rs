@@ -36,6 +36,10 @@ impl Unsettled {
         self.list.len()
     }
 
+    pub fn deliveries(&self) -> u64 {
+        self.deliveries
+    }
+
     /// Whether anything has been delivered since this was last asked.
     pub fn has_grown(&mut self) -> bool {
         std::mem::replace(&mut self.deliveries_last_asked, self.deliveries) != self.deliveries

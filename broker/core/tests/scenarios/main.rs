@@ -15,5 +15,6 @@ mod random;
 mod rig;
 mod routing;
 mod schedules;
+mod survey;
 mod transactions;
 mod users;

@@ -165,6 +165,7 @@ impl Inbound<'_> {
             client_id: info.client_id,
             user: info.user,
             address: self.state.address.clone(),
+            protocol: "openwire",
             reconnects: info.fault_tolerant || info.failover_reconnect,
             resumed: info.failover_reconnect,
             ..Client::default()

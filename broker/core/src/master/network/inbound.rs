@@ -37,6 +37,7 @@ impl Master {
         head.destination.parts()?;
         if self.network.received.contains(link.source, transfer.number) {
             self.count(from, |stats| &mut stats.duplicates_dropped);
+            self.totals.duplicates_dropped += 1;
             return Ok(None);
         }
         self.may_transfer(from, &head.destination, None)?;
@@ -78,6 +79,7 @@ impl Master {
             targets.extend(queues.into_iter().map(Target::whole));
         } else {
             self.count(from, |stats| &mut stats.duplicates_dropped);
+            self.totals.duplicates_dropped += 1;
         }
         if goes_on {
             targets.extend(self.outboxes(topic, head));

@@ -44,6 +44,13 @@ pub(super) struct Wanted {
     used: Vec<Way>,
 }
 
+impl Wanted {
+    /// Each from the broker where it arose to a neighbour of this one.
+    pub fn paths(&self) -> impl Iterator<Item = &Vec<String>> {
+        self.routes.values()
+    }
+}
+
 impl Demand {
     fn read(subject: interest::Subject) -> Result<Self, Refusal> {
         let single = |destination: Option<_>| {

@@ -286,12 +286,19 @@ impl Master {
         self.journal.write(Kind::Pause(pause));
     }
 
+    /// The ways to brokers beyond the neighbours, as far as their consumers have shown them.
+    pub(super) fn distant_paths(&self) -> Vec<Vec<String>> {
+        let paths = self.network.interests.values().flat_map(Wanted::paths).filter(|path| path.len() > 1);
+        paths.collect::<BTreeSet<_>>().into_iter().cloned().collect()
+    }
+
     pub fn network_stats(&self) -> NetworkStats {
         let describe = |ledger: &Ledger| {
             let learned = ledger.connection.iter().flat_map(|id| &self.network.links[id].learned);
             let interest: BTreeSet<_> =
                 learned.filter_map(|key| self.network.interests[key].demand.describe()).collect();
-            LinkStats { interest: interest.into_iter().collect(), ..ledger.stats() }
+            let duplex = ledger.connection.is_some_and(|id| self.network.links[&id].peering.rules.duplex);
+            LinkStats { interest: interest.into_iter().collect(), duplex, ..ledger.stats() }
         };
         let mut links: Vec<_> = self.network.ledgers.values().map(describe).collect();
         links.sort_by(|a, b| (&a.bridge, &a.peer).cmp(&(&b.bridge, &b.peer)));

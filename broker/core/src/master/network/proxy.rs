@@ -28,7 +28,7 @@ pub(in crate::master) struct Proxy {
     /// The broker whose consumers it stands for; empty if it forwards unasked.
     pub origin: String,
     pub(super) window: Window,
-    prefetch: u32,
+    pub prefetch: u32,
 }
 
 impl Proxy {

@@ -8,6 +8,7 @@ use crate::master::Master;
 use crate::master::dead_letter::Cause;
 use crate::master::job::Job;
 use crate::master::routing::Target;
+use crate::master::tally::Count;
 use crate::message::{Amendment, Envelope, Head, Message, Properties, Route, Value};
 use crate::topology::Overflow;
 use crate::{Destination, Timestamp};
@@ -175,7 +176,9 @@ impl Master {
             _ => declared.drops_dead_letters,
         };
         if dropped {
-            queue.counters.expired += u64::from(matches!(cause, Cause::Expired));
+            if matches!(cause, Cause::Expired) {
+                self.tally(id, Count::Expired);
+            }
             self.remove(id, entry);
         }
         dropped
@@ -226,10 +229,12 @@ impl Master {
             if targets.is_empty() && keeps {
                 return self.dead_letter_by_policy(id, entry, cause);
             }
-            self.with_queue(id, |queue| {
-                queue.counters.expired += u64::from(matches!(cause, Cause::Expired));
-                queue.counters.dead_lettered += u64::from(!targets.is_empty());
-            });
+            if matches!(cause, Cause::Expired) {
+                self.tally(id, Count::Expired);
+            }
+            if !targets.is_empty() {
+                self.tally(id, Count::DeadLettered { repeat: false });
+            }
         }
         let lasting = targets.iter().any(|target| self.queues[&target.queue].durable);
         let logged = (head.persistent && lasting) || self.has_quorum_queue(&targets);

@@ -13,6 +13,7 @@ use crate::entry::QueueId;
 use crate::master::Master;
 use crate::master::routing::Target;
 use crate::message::{Head, Properties, Route};
+use crate::stats::ExchangeStats;
 use crate::topology::{Binding, BindingTarget, ExchangeKind, ExchangeOptions, RESERVED_PREFIX};
 use crate::{Destination, Refusal};
 
@@ -270,6 +271,33 @@ impl Master {
         };
         self.remove_bindings(found.into_iter().collect());
         Ok(())
+    }
+
+    pub(in crate::master) fn exchange_count(&self) -> usize {
+        self.topology.exchanges.by_name.len()
+    }
+
+    pub(in crate::master) fn exchange_names(&self) -> Vec<String> {
+        self.topology.exchanges.by_name.keys().cloned().collect()
+    }
+
+    pub(in crate::master) fn exchange_stats(&self, name: String) -> Option<ExchangeStats> {
+        let Exchange { options, by_key, .. } = self.topology.exchanges.by_name.get(&name)?;
+        let bindings = by_key.values().map(|keyed| keyed.len() as u64).sum();
+        Some(ExchangeStats { name, options: options.clone(), bindings })
+    }
+
+    pub(in crate::master) fn binding_ids(&self) -> Vec<u64> {
+        self.topology.exchanges.bindings.keys().copied().collect()
+    }
+
+    pub(in crate::master) fn describe_binding(&self, id: u64) -> Option<Binding> {
+        let Bound { source, end, key, arguments, .. } = self.topology.exchanges.bindings.get(&id)?;
+        let target = match end {
+            End::Queue(queue) => BindingTarget::Queue(self.queues.get(queue)?.destination.name.to_string()),
+            End::Exchange(name) => BindingTarget::Exchange(name.clone()),
+        };
+        Some(Binding { source: source.clone(), target, key: key.clone(), arguments: arguments.clone() })
     }
 
     /// Whether a client may publish there.

@@ -9,6 +9,7 @@ use crate::master::dead_letter::Cause;
 use crate::master::queue::Queue;
 use crate::master::routing::Target;
 use crate::master::stock::Amount;
+use crate::master::tally::Count;
 use crate::message::Head;
 use crate::topology::{Overflow, QueueOptions};
 use crate::{Refusal, Sequence, Timestamp};
@@ -136,7 +137,7 @@ impl Master {
         let Some(entry) = queue.sweeper.peek(queue.stock.view(self.durable.queue(id))) else {
             return false;
         };
-        queue.counters.dropped += 1;
+        self.totals.count(queue, Count::Dropped, self.now);
         self.dead_letter(id, entry, Cause::Overflow);
         self.journal.seal();
         true
