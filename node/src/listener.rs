@@ -51,7 +51,7 @@ pub async fn bind(key: &'static str, address: &Address) -> Result<TcpListener, B
 pub struct Admission {
     /// What the limit is called in a warning.
     name: &'static str,
-    limit: u32,
+    pub limit: u32,
     places: Arc<Semaphore>,
     last_warning: Mutex<Option<Instant>>,
 }

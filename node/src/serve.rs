@@ -78,6 +78,7 @@ pub async fn run(config: Config, hangups: Signal, stop: CancellationToken) -> Re
         broker: broker.clone(),
         clients: clients.clone(),
         network,
+        history: http::History::start(broker.clone()),
         standing: OnceLock::new(),
         sessions: Default::default(),
         reloads: Arc::default(),

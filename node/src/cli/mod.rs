@@ -6,16 +6,19 @@ mod cluster;
 mod credentials;
 mod node;
 mod output;
+mod pages;
 mod remote;
 mod status;
 mod storage;
 mod traffic;
 mod trust;
+mod views;
 
 use std::error::Error;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+use ureq::http::StatusCode;
 
 /// A highly available message broker for ActiveMQ Classic clients.
 #[derive(Parser)]
@@ -27,6 +30,8 @@ enum Command {
     Traffic(Box<traffic::Command>),
     #[command(flatten)]
     Status(status::Command),
+    #[command(flatten)]
+    Views(Box<views::Command>),
     /// List or change the nodes of a Raft broker.
     Cluster(cluster::Command),
     #[command(flatten)]
@@ -35,6 +40,8 @@ enum Command {
     Storage(storage::Command),
     /// Make a CA, and certificates for nodes and clients.
     Certs(certs::Command),
+    /// Print a script that makes a shell complete these commands.
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Runs the command line.
@@ -43,14 +50,24 @@ pub fn main() -> ExitCode {
         Command::Node(command) => command.run(),
         Command::Traffic(command) => command.run(),
         Command::Status(command) => command.run(),
+        Command::Views(command) => command.run(),
         Command::Cluster(command) => command.run(),
         Command::Bridge(command) => command.run(),
         Command::Storage(command) => command.run(),
         Command::Certs(command) => command.run(),
+        Command::Completions { shell } => completions(shell),
     };
     let Err(Failure { exit, text }) = outcome else { return ExitCode::SUCCESS };
-    eprintln!("ferrymq: {}", Vec::from_iter(text.lines().map(output::plain)).join("\n"));
+    if !text.is_empty() {
+        eprintln!("ferrymq: {}", Vec::from_iter(text.lines().map(output::plain)).join("\n"));
+    }
     ExitCode::from(exit as u8)
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<(), Failure> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "ferrymq", &mut script);
+    output::say(String::from_utf8_lossy(&script).trim_end())
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -60,12 +77,15 @@ enum Exit {
     Mistake = 2,
     /// The node cannot be reached or has no master, so the same command may work later.
     Unavailable = 3,
+    /// What the command names does not exist.
+    NotFound = 4,
 }
 
 /// Why a command ends badly. Any error converts to one.
 #[derive(Debug)]
 pub struct Failure {
     exit: Exit,
+    /// Empty if it has been said already.
     text: String,
 }
 
@@ -91,6 +111,13 @@ impl<E: Error + 'static> From<E> for Failure {
             || any.downcast_ref().is_some_and(traffic::is_unreachable)
         {
             Self { exit: Exit::Unavailable, text: error.to_string() }
+        } else if let Some(remote::Error::Refused { status, .. }) = any.downcast_ref() {
+            let exit = match *status {
+                StatusCode::BAD_REQUEST => Exit::Mistake,
+                StatusCode::NOT_FOUND => Exit::NotFound,
+                _ => Exit::Failed,
+            };
+            Self { exit, text: error.to_string() }
         } else {
             Self::new(error)
         }

@@ -19,6 +19,9 @@ pub enum Command {
         /// Also stop when standard input closes, so that the node cannot outlive the program that started it.
         #[arg(long)]
         supervised: bool,
+        /// How to write the log on standard error.
+        #[arg(long, value_enum, default_value_t, value_name = "FORMAT")]
+        log_format: LogFormat,
     },
     /// Run a Raft broker of several processes on 127.0.0.1 until Ctrl-C.
     DevCluster {
@@ -38,6 +41,14 @@ pub enum Command {
     HashPassword,
 }
 
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum LogFormat {
+    #[default]
+    Text,
+    /// One object a line.
+    Json,
+}
+
 impl Command {
     pub fn run(self) -> Result<(), Failure> {
         match self {
@@ -51,12 +62,15 @@ impl Command {
                 "pipe the password in, so that it is not shown: read -rs P && echo \"$P\" | ferrymq hash-password",
             )),
             Self::HashPassword => output::say(read_password(io::stdin()).map_err(Failure::mistake)?.hash()),
-            Self::Serve { config, supervised } => {
-                let config = config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
-                start_logging()?;
-                block_on(async {
-                    Ok(serve::run(config, signals::hangups()?, signals::stop_request(supervised)?).await?)
-                })
+            Self::Serve { config, supervised, log_format } => {
+                start_logging(log_format)?;
+                match serve(config, supervised) {
+                    Err(Failure { exit, text }) if log_format == LogFormat::Json => {
+                        tracing::error!(exit_status = exit as u8, "{text}");
+                        Err(Failure { exit, text: String::new() })
+                    }
+                    outcome => outcome,
+                }
             }
             Self::DevCluster { nodes, dir } => block_on(async {
                 match dev_cluster::run(nodes.map(usize::from), &dir, signals::stop_request(false)?).await {
@@ -68,19 +82,26 @@ impl Command {
     }
 }
 
-pub(super) fn start_logging() -> Result<(), Failure> {
+fn serve(config: Option<PathBuf>, supervised: bool) -> Result<(), Failure> {
+    let config = config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
+    block_on(async { Ok(serve::run(config, signals::hangups()?, signals::stop_request(supervised)?).await?) })
+}
+
+pub(super) fn start_logging(format: LogFormat) -> Result<(), Failure> {
     let wanted = std::env::var("FERRYMQ_LOG").unwrap_or_default();
     let filter = EnvFilter::builder().parse(format!("info,openraft=off,tokio_postgres=info,{wanted}")).map_err(|error| {
         Failure::mistake(format!(
             "FERRYMQ_LOG: {error}; write a level such as \"debug\", or pairs such as \"ferrymq_cluster=debug\""
         ))
     })?;
-    tracing_subscriber::fmt()
+    let logger = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
         // Reporting that standard error has closed would panic.
-        .log_internal_errors(false)
-        .init();
+        .log_internal_errors(false);
+    match format {
+        LogFormat::Text => logger.with_ansi(io::stderr().is_terminal()).init(),
+        LogFormat::Json => logger.json().flatten_event(true).with_span_list(false).init(),
+    }
     Ok(())
 }

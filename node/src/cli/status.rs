@@ -1,12 +1,10 @@
-//! The commands that look at a running broker.
+//! The command that asks a node what it is.
 
-use std::time::Duration;
-
-use bytesize::ByteSize;
 use serde_json::{Value, json};
 
 use super::Failure;
-use super::output::{Format, fields, items, table};
+use super::output::{Format, fields, items};
+use super::pages::age;
 use super::remote::Remote;
 
 #[derive(clap::Subcommand)]
@@ -18,21 +16,6 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Look at queues.
-    Queue {
-        #[command(subcommand)]
-        action: QueueAction,
-        #[command(flatten)]
-        remote: Remote,
-        #[command(flatten)]
-        format: Format,
-    },
-}
-
-#[derive(clap::Subcommand)]
-pub enum QueueAction {
-    /// List every queue with its counts.
-    List,
 }
 
 impl Command {
@@ -49,9 +32,6 @@ impl Command {
                     _ => Ok(()),
                 }
             }
-            Self::Queue { action: QueueAction::List, remote, format } => {
-                format.show(&remote.get("/api/v1/queues")?, queues)
-            }
         }
     }
 }
@@ -63,23 +43,4 @@ fn status(status: &Value) -> String {
         Vec::from_iter(items(&status["raft"]["members"]).filter_map(|member| member["name"].as_str()));
     let members = (!names.is_empty()).then(|| ("members", json!(names.join(", "))));
     fields(lines.into_iter().chain([("uptime", age(&status["uptime_ms"]))]).chain(members))
-}
-
-fn queues(queues: &Value) -> String {
-    let row = |queue: &Value| {
-        let [name, ready, in_flight, consumers, enqueued, dequeued] =
-            ["name", "ready", "in_flight", "consumers", "enqueued", "dequeued"].map(|key| queue[key].clone());
-        let size = json!(queue["bytes"].as_u64().map(|bytes| ByteSize(bytes).to_string()));
-        [name, ready, in_flight, consumers, enqueued, dequeued, size, age(&queue["oldest_age_ms"])]
-    };
-    let headings = ["QUEUE", "READY", "IN FLIGHT", "CONSUMERS", "ENQUEUED", "DEQUEUED", "SIZE", "OLDEST"];
-    table(headings, items(queues).map(row))
-}
-
-fn age(millis: &Value) -> Value {
-    json!(
-        millis
-            .as_u64()
-            .map(|millis| humantime::format_duration(Duration::from_secs(millis / 1000)).to_string())
-    )
 }

@@ -27,7 +27,7 @@ pub enum Command {
 
 impl Command {
     pub fn run(self) -> Result<(), Failure> {
-        super::node::start_logging()?;
+        super::node::start_logging(Default::default())?;
         let (Self::Producer(producer::Producer { common, .. })
         | Self::Consumer(consumer::Consumer { common, .. })) = &self;
         match (&self, common.broker_url.scheme) {

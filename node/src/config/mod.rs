@@ -58,6 +58,8 @@ pub struct Config {
     pub users: Arc<Users>,
     /// The most clients at a time, relayed ones included.
     pub connections: u32,
+    /// The most queues with series of their own in the metrics; likewise durable subscriptions, and topics.
+    pub metric_destinations: u32,
     pub broker: ferrymq_core::settings::Settings,
     pub store: StoreConfig,
     pub scratch: ScratchLimits,
@@ -169,6 +171,7 @@ impl Config {
             tls,
             users,
             connections: 10_000,
+            metric_destinations: 1000,
             broker,
             store: StoreConfig::new(data_dir, name, mode),
             scratch: ScratchLimits { memory_bytes: 256 * MIB, disk_bytes: 10 * GIB },
@@ -187,6 +190,7 @@ impl Config {
         }
         let limits = &mut self.broker.limits;
         table.update("connections", &mut self.connections, Value::count)?;
+        table.update("metric_destinations", &mut self.metric_destinations, Value::count)?;
         for (key, count) in [
             ("transaction_messages", &mut limits.transaction_messages),
             ("audit_ranges", &mut limits.audit_ranges),

@@ -3,66 +3,113 @@
 use std::sync::Arc;
 
 use axum::Json;
+use axum::extract::State;
 use axum::extract::rejection::JsonRejection;
-use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
 use ferrymq_core::Refusal;
-use ferrymq_core::bridge::LinkStats;
 use ferrymq_network::{LinkReport, OrderError};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use utoipa_axum::routes;
 
-use super::{Routes, View, refusal};
+use super::{Named, Routes, View, refusal};
 
 pub(super) fn routes(routes: Routes) -> Routes {
     routes
-        .on_master("/api/v1/bridges", get(async |State(view): State<Arc<View>>| list(&view, None).await))
-        .on_master("/api/v1/bridges/{name}/pause", post(|view, name| set_paused(view, name, true)))
-        .on_master("/api/v1/bridges/{name}/resume", post(|view, name| set_paused(view, name, false)))
-        .on_master("/api/v1/bridges/{name}/resolve", post(resolve))
+        .on_master(routes!(bridges))
+        .on_master(routes!(pause))
+        .on_master(routes!(resume))
+        .on_master(routes!(resolve))
+}
+
+/// One bridge to one peer. Counters start at zero when a master takes over.
+#[derive(Serialize, ToSchema)]
+struct BridgeLink {
+    name: String,
+    /// Null until one has been reached.
+    peer: Option<String>,
+    /// Whether this side dials.
+    dials: bool,
+    /// Known while the link is up.
+    duplex: bool,
+    /// `up`, `connecting`, `down` or `paused`.
+    state: &'static str,
+    address: Option<String>,
+    /// Why it is not up.
+    error: Option<String>,
+    /// What the peer has asked for.
+    interest: Vec<String>,
+    forwarded: u64,
+    received: u64,
+    /// Transfers that the peer has not answered.
+    in_doubt: u64,
+    duplicates_dropped: u64,
+}
+
+/// Every link, whichever end dials.
+#[utoipa::path(get, path = "/api/v1/bridges", tag = "bridges",
+    responses((status = 200, description = "The links.", body = [BridgeLink])))]
+async fn bridges(State(view): State<Arc<View>>) -> Response {
+    list(&view, None).await
 }
 
 async fn list(view: &View, only: Option<&str>) -> Response {
     let Some(links) = view.network.links().await else { return view.not_master() };
-    let links = links.iter().filter(|link| only.is_none_or(|name| link.stats.bridge == name));
-    Json(links.map(describe).collect::<Value>()).into_response()
+    let links = links.into_iter().filter(|link| only.is_none_or(|name| link.stats.bridge == name));
+    Json(Vec::from_iter(links.map(describe))).into_response()
 }
 
-fn describe(LinkReport { state, address, error, stats }: &LinkReport) -> Value {
-    let LinkStats {
-        bridge, peer, dialed, interest, forwarded, received, in_doubt, duplicates_dropped, ..
-    } = stats;
-    json!({
-        "name": bridge,
-        "peer": Some(peer).filter(|peer| !peer.is_empty()),
-        "dials": dialed,
-        "state": state.name(),
-        "address": address,
-        "error": error,
-        "interest": interest,
-        "forwarded": forwarded,
-        "received": received,
-        "in_doubt": in_doubt,
-        "duplicates_dropped": duplicates_dropped,
-    })
+fn describe(LinkReport { state, address, error, stats }: LinkReport) -> BridgeLink {
+    BridgeLink {
+        name: stats.bridge,
+        peer: Some(stats.peer).filter(|peer| !peer.is_empty()),
+        dials: stats.dialed,
+        duplex: stats.duplex,
+        state: state.name(),
+        address,
+        error,
+        interest: stats.interest,
+        forwarded: stats.forwarded,
+        received: stats.received,
+        in_doubt: stats.in_doubt,
+        duplicates_dropped: stats.duplicates_dropped,
+    }
 }
 
-async fn set_paused(State(view): State<Arc<View>>, Path(name): Path<String>, paused: bool) -> Response {
-    answer(&view, &name, view.network.set_paused(&name, paused).await).await
+/// Ends a bridge's links and refuses new ones, through failover and restarts.
+#[utoipa::path(post, path = "/api/v1/bridges/{name}/pause", tag = "bridges", params(("name" = String, Path)),
+    responses((status = 200, description = "The bridge's links.", body = [BridgeLink])))]
+async fn pause(State(view): State<Arc<View>>, Named(name): Named<String>) -> Response {
+    set_paused(&view, &name, true).await
 }
 
-#[derive(Deserialize)]
+/// Allows a paused bridge again.
+#[utoipa::path(post, path = "/api/v1/bridges/{name}/resume", tag = "bridges", params(("name" = String, Path)),
+    responses((status = 200, description = "The bridge's links.", body = [BridgeLink])))]
+async fn resume(State(view): State<Arc<View>>, Named(name): Named<String>) -> Response {
+    set_paused(&view, &name, false).await
+}
+
+async fn set_paused(view: &View, name: &str, paused: bool) -> Response {
+    answer(view, name, view.network.set_paused(name, paused).await).await
+}
+
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Resolution {
+    /// The broker that is gone.
     peer: String,
+    /// True drops the messages here; false frees them for other consumers.
     delivered: bool,
 }
 
+/// Settles the messages in doubt with a peer that will not return.
+#[utoipa::path(post, path = "/api/v1/bridges/{name}/resolve", tag = "bridges", params(("name" = String, Path)),
+    request_body = Resolution, responses((status = 200, description = "The bridge's links.", body = [BridgeLink])))]
 async fn resolve(
     State(view): State<Arc<View>>,
-    Path(name): Path<String>,
+    Named(name): Named<String>,
     body: Result<Json<Resolution>, JsonRejection>,
 ) -> Response {
     match body {

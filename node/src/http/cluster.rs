@@ -3,25 +3,25 @@
 use std::sync::Arc;
 
 use axum::Json;
+use axum::extract::State;
 use axum::extract::rejection::JsonRejection;
-use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, put};
 use ferrymq_cluster::raft::{self, ChangeError, Recovery, RecoveryError, WindDown};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use utoipa_axum::routes;
 
-use super::{Routes, View, refusal};
+use super::{Named, Routes, View, refusal};
 use crate::config::Address;
 use crate::mastership::Standing;
 
 pub(super) fn routes(routes: Routes) -> Routes {
     routes
-        .on_master("/api/v1/cluster/members", get(members))
-        .on_master("/api/v1/cluster/members/{name}", put(add).delete(remove))
-        .on_master("/api/v1/cluster/master", put(transfer))
-        .here("/api/v1/cluster/recovery", get(plan_recovery).post(recover))
+        .on_master(routes!(members))
+        .on_master(routes!(add, remove))
+        .on_master(routes!(transfer))
+        .here(routes!(plan_recovery, recover))
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -59,7 +59,7 @@ impl IntoResponse for Error {
     }
 }
 
-type Answer = Result<Json<Value>, Error>;
+type Answer<T> = Result<Json<T>, Error>;
 type Body<T> = Result<Json<T>, JsonRejection>;
 
 fn node(view: &View) -> Result<&raft::Node, Error> {
@@ -74,71 +74,115 @@ fn wind_down(view: &View) -> WindDown {
     Box::new(move |epoch| Box::pin(async move { broker.wind_down(epoch).await }))
 }
 
-pub(super) fn describe_members(status: &raft::Status) -> Value {
-    let describe = |raft::Member { name, id, address, voter, answers, lag }: &raft::Member| {
-        json!({
-            "name": name,
-            "id": format!("{id:016x}"),
-            "address": address,
-            "master": *voter && status.master.as_ref() == Some(name),
-            "voter": voter,
-            "answers": answers,
-            "lag": lag,
-        })
-    };
-    status.members.iter().map(describe).collect()
+#[derive(Serialize, ToSchema)]
+pub(super) struct Member {
+    name: String,
+    id: String,
+    address: String,
+    master: bool,
+    /// False for a learner, which votes once it has caught up.
+    voter: bool,
+    /// Whether it has been heard from lately. Only the master knows.
+    answers: Option<bool>,
+    /// The log entries that it lacks. Only the master knows.
+    lag: Option<u64>,
 }
 
-async fn members(State(view): State<Arc<View>>) -> Answer {
+pub(super) fn describe_members(status: &raft::Status) -> Vec<Member> {
+    let describe = |raft::Member { name, id, address, voter, answers, lag }| {
+        let master = voter && status.master.as_ref() == Some(&name);
+        Member { name, id: format!("{id:016x}"), address, master, voter, answers, lag }
+    };
+    status.members.iter().cloned().map(describe).collect()
+}
+
+/// The nodes of a Raft broker, with their lag.
+#[utoipa::path(get, path = "/api/v1/cluster/members", tag = "cluster",
+    responses((status = 200, description = "The members.", body = [Member])))]
+async fn members(State(view): State<Arc<View>>) -> Answer<Vec<Member>> {
     Ok(Json(describe_members(&node(&view)?.status().borrow())))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
+#[schema(as = NewMember)]
 #[serde(deny_unknown_fields)]
 struct Add {
+    /// `host:port`, with the node's peer port.
     address: String,
 }
 
-async fn add(view: State<Arc<View>>, Path(name): Path<String>, body: Body<Add>) -> Answer {
+/// Adds a node, or gives a member a new address.
+#[utoipa::path(put, path = "/api/v1/cluster/members/{name}", tag = "cluster", params(("name" = String, Path)), request_body = Add,
+    responses((status = 200, description = "The members.", body = [Member])))]
+async fn add(view: State<Arc<View>>, Named(name): Named<String>, body: Body<Add>) -> Answer<Vec<Member>> {
     let Json(Add { address }) = body?;
     let address = Address::parse(&address).ok_or(Error::Address(address))?;
     node(&view)?.add(&name, &address.to_string()).await?;
     members(view).await
 }
 
-async fn remove(view: State<Arc<View>>, Path(name): Path<String>) -> Answer {
+/// Removes a node.
+#[utoipa::path(delete, path = "/api/v1/cluster/members/{name}", tag = "cluster", params(("name" = String, Path)),
+    responses((status = 200, description = "The members.", body = [Member])))]
+async fn remove(view: State<Arc<View>>, Named(name): Named<String>) -> Answer<Vec<Member>> {
     node(&view)?.remove(&name, wind_down(&view)).await?;
     members(view).await
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Transfer {
     node: String,
 }
 
-async fn transfer(State(view): State<Arc<View>>, body: Body<Transfer>) -> Answer {
+#[derive(Serialize, ToSchema)]
+struct Transferred {
+    master: String,
+}
+
+/// Hands mastership to another node.
+#[utoipa::path(put, path = "/api/v1/cluster/master", tag = "cluster", request_body = Transfer,
+    responses((status = 200, description = "The new master.", body = Transferred)))]
+async fn transfer(State(view): State<Arc<View>>, body: Body<Transfer>) -> Answer<Transferred> {
     let Json(Transfer { node: name }) = body?;
     node(&view)?.transfer(&name, wind_down(&view)).await?;
-    Ok(Json(json!({ "master": name })))
+    Ok(Json(Transferred { master: name }))
 }
 
-fn describe_recovery(view: &View, Recovery { last_index, lost, others }: Recovery) -> Json<Value> {
-    Json(json!({ "node": view.config.node, "last_index": last_index, "lost": lost, "others": others }))
+#[derive(Serialize, ToSchema)]
+struct RecoveryPlan {
+    /// The node whose data the broker goes on with.
+    node: String,
+    /// The end of its log.
+    last_index: u64,
+    /// The members that do not answer with their data. What only they stored is lost.
+    lost: Vec<String>,
+    /// The members that answer, and hold nothing that this node lacks.
+    others: Vec<String>,
 }
 
-async fn plan_recovery(State(view): State<Arc<View>>) -> Answer {
+fn describe_recovery(view: &View, Recovery { last_index, lost, others }: Recovery) -> Json<RecoveryPlan> {
+    Json(RecoveryPlan { node: view.config.node.clone(), last_index, lost, others })
+}
+
+/// What a recovery from this node would lose. Changes nothing.
+#[utoipa::path(get, path = "/api/v1/cluster/recovery", tag = "cluster",
+    responses((status = 200, description = "The plan.", body = RecoveryPlan)))]
+async fn plan_recovery(State(view): State<Arc<View>>) -> Answer<RecoveryPlan> {
     Ok(describe_recovery(&view, node(&view)?.plan_recovery().await?))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Recover {
     #[serde(default)]
     accept_loss: bool,
 }
 
-async fn recover(State(view): State<Arc<View>>, body: Body<Recover>) -> Answer {
+/// Makes this node the only member of a broker that has lost its quorum for good.
+#[utoipa::path(post, path = "/api/v1/cluster/recovery", tag = "cluster", request_body = Recover,
+    responses((status = 200, description = "What was done.", body = RecoveryPlan)))]
+async fn recover(State(view): State<Arc<View>>, body: Body<Recover>) -> Answer<RecoveryPlan> {
     if !body?.accept_loss {
         return Err(Error::NotAccepted);
     }

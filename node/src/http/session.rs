@@ -10,7 +10,7 @@ use axum::body::{Body, Bytes, to_bytes};
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::post;
 use axum::{Extension, Json};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use ferrymq_broker::{Credentials, Role};
@@ -18,6 +18,7 @@ use ferrymq_cluster::relay::Route;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
+use utoipa_axum::routes;
 
 use super::caller::{self, Rejection};
 use super::forward::{self, Caller as Arrival};
@@ -35,7 +36,7 @@ const SHARING_TIMEOUT: Duration = Duration::from_secs(1);
 pub struct Sessions(Mutex<Keyring>);
 
 pub(super) fn routes(routes: Routes) -> Routes {
-    routes.here(PATH, get(whoami).post(log_in).delete(log_out)).here(SHARING_PATH, post(exchange))
+    routes.here(routes!(whoami, log_in, log_out)).undescribed(SHARING_PATH, post(exchange))
 }
 
 #[derive(Deserialize, utoipa::ToSchema)]
@@ -60,11 +61,15 @@ fn identity(caller: Caller) -> Json<Identity> {
 }
 
 /// Who the caller is.
+#[utoipa::path(get, path = "/api/v1/session", tag = "session",
+    responses((status = 200, description = "The caller.", body = Identity)))]
 async fn whoami(Extension(caller): Extension<Caller>) -> Json<Identity> {
     identity(caller)
 }
 
 /// Starts a session, as a cookie.
+#[utoipa::path(post, path = "/api/v1/session", tag = "session", request_body = Login,
+    responses((status = 200, description = "The caller.", body = Identity)))]
 async fn log_in(
     State(view): State<Arc<View>>,
     Extension(arrival): Extension<Arrival>,
@@ -92,6 +97,8 @@ async fn log_in(
 }
 
 /// Ends the session.
+#[utoipa::path(delete, path = "/api/v1/session", tag = "session",
+    responses((status = 204, description = "It has ended.")))]
 async fn log_out(
     State(view): State<Arc<View>>,
     Extension(arrival): Extension<Arrival>,

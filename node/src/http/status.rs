@@ -5,28 +5,41 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
-use axum::routing::get;
 use ferrymq_cluster::raft;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
 
 use super::{Routes, View, cluster};
 use crate::mastership::Standing;
 
 pub(super) fn routes(routes: Routes) -> Routes {
-    routes.here("/healthz", get("ok\n")).here("/readyz", get(ready)).here("/api/v1/status", get(status))
+    routes.here(routes!(health)).here(routes!(ready)).here(routes!(status))
 }
 
-fn raft_status(view: &View) -> Option<raft::Status> {
+pub(super) fn raft_status(view: &View) -> Option<raft::Status> {
     Some(view.standing.get()?.raft()?.status().borrow().clone())
 }
 
-#[derive(Deserialize)]
+/// Whether the process works.
+#[utoipa::path(get, path = "/healthz", tag = "node",
+    responses((status = 200, description = "It does, during recovery too.", body = String)))]
+async fn health() -> &'static str {
+    "ok\n"
+}
+
+#[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 struct Readiness {
+    /// If present, the node must also be a caught-up voter.
     voter: Option<String>,
 }
 
+/// Whether a client that connects here will be served, directly or by relay.
+#[utoipa::path(get, path = "/readyz", tag = "node", params(Readiness), responses(
+    (status = 200, description = "It will.", body = String),
+    (status = 503, description = "Why it will not.", body = String),
+))]
 async fn ready(State(view): State<Arc<View>>, Query(asked): Query<Readiness>) -> (StatusCode, &'static str) {
     let obstacle = if view.master().is_none() {
         "no master is known\n"
@@ -40,24 +53,57 @@ async fn ready(State(view): State<Arc<View>>, Query(asked): Query<Readiness>) ->
     (StatusCode::SERVICE_UNAVAILABLE, obstacle)
 }
 
-async fn status(State(view): State<Arc<View>>) -> Json<Value> {
+#[derive(Serialize, ToSchema)]
+struct Status {
+    broker: String,
+    node: String,
+    /// `master` or `standby`.
+    role: &'static str,
+    /// Null while there is none.
+    master: Option<String>,
+    /// The number of the master's spell.
+    epoch: Option<u64>,
+    /// As `ha.mode` has it.
+    mode: &'static str,
+    version: &'static str,
+    pid: u32,
+    uptime_ms: u64,
+    /// Clients here, relayed ones included.
+    connections: usize,
+    /// Null in other modes, and during recovery.
+    raft: Option<RaftStatus>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct RaftStatus {
+    term: u64,
+    /// The changes of leader that this process has seen.
+    elections: u64,
+    caught_up_voter: bool,
+    members: Vec<cluster::Member>,
+}
+
+/// This node's view of the broker.
+#[utoipa::path(get, path = "/api/v1/status", tag = "node",
+    responses((status = 200, description = "The status.", body = Status)))]
+async fn status(State(view): State<Arc<View>>) -> Json<Status> {
     let serving = *view.broker.serving().borrow();
-    Json(json!({
-        "broker": view.config.broker.broker_name,
-        "node": view.config.node,
-        "role": if serving.is_some() { "master" } else { "standby" },
-        "master": view.master(),
-        "epoch": serving.or_else(|| view.standing.get().and_then(Standing::epoch)).map(|epoch| epoch.0),
-        "mode": view.config.ha.mode_name(),
-        "version": env!("CARGO_PKG_VERSION"),
-        "pid": std::process::id(),
-        "uptime_ms": view.started.elapsed().as_millis(),
-        "connections": view.clients.admission.open(),
-        "raft": raft_status(&view).map(|raft| json!({
-            "term": raft.term,
-            "elections": raft.elections,
-            "caught_up_voter": raft.caught_up_voter,
-            "members": cluster::describe_members(&raft),
-        })),
-    }))
+    Json(Status {
+        broker: view.config.broker.broker_name.clone(),
+        node: view.config.node.clone(),
+        role: if serving.is_some() { "master" } else { "standby" },
+        master: view.master(),
+        epoch: serving.or_else(|| view.standing.get().and_then(Standing::epoch)).map(|epoch| epoch.0),
+        mode: view.config.ha.mode_name(),
+        version: env!("CARGO_PKG_VERSION"),
+        pid: std::process::id(),
+        uptime_ms: view.started.elapsed().as_millis() as u64,
+        connections: view.clients.admission.open(),
+        raft: raft_status(&view).map(|raft| RaftStatus {
+            term: raft.term,
+            elections: raft.elections,
+            caught_up_voter: raft.caught_up_voter,
+            members: cluster::describe_members(&raft),
+        }),
+    })
 }

@@ -10,33 +10,48 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
 use ferrymq_store::backup::{self, Contents, Source};
 use futures_util::{StreamExt, stream};
-use serde_json::json;
+use serde::Serialize;
 use tracing::info;
+use utoipa::ToSchema;
+use utoipa_axum::routes;
 
 use super::{Routes, View, refusal};
-use crate::inventory;
+use crate::inventory::Stored;
 
 pub(super) fn routes(routes: Routes) -> Routes {
-    routes.here("/api/v1/storage", get(storage)).on_master("/api/v1/backup", get(backup))
+    routes.here(routes!(storage)).on_master(routes!(backup))
 }
 
 fn source(view: &View) -> Option<Arc<dyn Source>> {
     view.standing.get()?.source()
 }
 
+#[derive(Serialize, ToSchema)]
+struct Storage {
+    node: String,
+    /// What the store's files take.
+    disk_bytes: Option<u64>,
+    #[serde(flatten)]
+    stored: Stored,
+}
+
+/// This node's disk use, and which destinations hold the space.
+#[utoipa::path(get, path = "/api/v1/storage", tag = "node",
+    responses((status = 200, description = "What is stored.", body = Storage)))]
 async fn storage(State(view): State<Arc<View>>) -> Response {
     // A standby of a shared store holds nothing, and nor does a node that is still recovering.
     let (Some(source), Some(inventory)) = (source(&view), view.broker.inventory().await) else {
         return view.not_master();
     };
-    let mut answer = inventory::describe(&inventory);
-    (answer["node"], answer["disk_bytes"]) = (json!(view.config.node), json!(source.disk_bytes()));
-    Json(answer).into_response()
+    let (node, disk_bytes) = (view.config.node.clone(), source.disk_bytes());
+    Json(Storage { node, disk_bytes, stored: Stored::new(&inventory) }).into_response()
 }
 
+/// A consistent backup of the broker.
+#[utoipa::path(get, path = "/api/v1/backup", tag = "broker",
+    responses((status = 200, description = "The backup, as a stream.", content_type = "application/octet-stream")))]
 async fn backup(State(view): State<Arc<View>>) -> Response {
     let (began, mut serving) = (SystemTime::now(), view.broker.serving());
     let epoch = *serving.borrow();

@@ -51,7 +51,7 @@ fn a_pause_at_either_end_stops_the_bridge_through_failover_until_it_is_resumed()
 fn orders_that_cannot_be_carried_out_say_why() {
     let [a, _b] = pair("", "");
     for (arguments, code, words) in [
-        ("pause l/i?nk", 1, "there is no bridge \"l/i?nk\""),
+        ("pause l/i?nk", 4, "there is no bridge \"l/i?nk\""),
         ("resolve link --peer c --delivered", 1, "never reached"),
         ("resolve link --peer b --delivered", 1, "is up"),
         ("resolve link --peer b", 2, "--delivered|--not-delivered"),
@@ -124,4 +124,29 @@ fn a_restored_broker_forwards_nothing_until_its_bridge_is_resumed() {
     assert_eq!((links(&a)[0]["state"].as_str(), depth(&a, "q")), (Some("paused"), 5));
     order(node, "resume link");
     at_b.expect(&mut consumer, 0..5, KIB);
+}
+
+#[test]
+fn a_broker_sees_its_links_and_the_brokers_beyond_them() {
+    let brokers = ["a", "b", "c"].map(broker);
+    let [a, b, c] = &brokers;
+    bridge(a, &uri(b), "network_ttl = 2");
+    bridge(b, &uri(c), "network_ttl = 2");
+    start(&brokers);
+    let far = Connection::to(c);
+    let mut consumer = far.consume("q", 10);
+    Connection::to(a).send("q", 0..3, KIB);
+    far.expect(&mut consumer, 0..3, KIB);
+    wait_until("the answers", || count(a, "forwarded") == 3);
+
+    let network = a.master().get("/api/v1/network").1;
+    let hops = [("a", 0), ("b", 1), ("c", 2)].map(|(name, hops)| json!({ "name": name, "hops": hops }));
+    assert_eq!(network["brokers"], json!(hops));
+    let ends = |link: &Value| json!(["from", "to", "bridge", "state", "forwarded"].map(|key| &link[key]));
+    let links = Value::from_iter(network["links"].as_array().unwrap().iter().map(ends));
+    assert_eq!(links, json!([["a", "b", "link", "up", 3], ["b", "c", null, "up", 0]]));
+    let proxy = &a.master().get("/api/v1/queues/q").1["consumer_list"][0];
+    assert_eq!(json!([proxy["bridge"], proxy["name"]]), json!([true, "c"]));
+    let series = r#"ferrymq_bridge_forwarded_total{broker="a",bridge="link",peer="b",dials="true"} 3"#;
+    assert!(a.master().get("/metrics").1.as_str().unwrap().contains(series));
 }

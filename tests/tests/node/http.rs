@@ -5,8 +5,17 @@ use serde_json::{Value, json};
 
 use crate::client::send;
 
-fn fields<const N: usize>(object: &Value, keys: [&str; N]) -> Value {
+pub fn fields<const N: usize>(object: &Value, keys: [&str; N]) -> Value {
     keys.iter().map(|key| object[key].clone()).collect()
+}
+
+#[track_caller]
+pub fn column(list: &Value, key: &str) -> Value {
+    list.as_array()
+        .unwrap_or_else(|| panic!("{list} is no list"))
+        .iter()
+        .map(|row| row[key].clone())
+        .collect()
 }
 
 #[test]

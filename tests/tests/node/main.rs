@@ -6,15 +6,18 @@ mod connections;
 mod dev_cluster;
 mod durability;
 mod http;
+mod jolokia;
 mod ledger;
 mod logins;
 mod members;
+mod metrics;
 mod recovery;
 mod reloading;
 mod roles;
 mod startup;
 mod tls;
 mod traffic;
+mod views;
 
 use ferrymq_tests::Node;
 

@@ -120,7 +120,6 @@ fn changes_that_would_lose_the_quorum_or_cannot_work_are_refused() {
     for (arguments, reason) in [
         (&["remove", &live.name][..], "too few voters would answer"),
         (&["remove", &master.name], "too few voters would answer"),
-        (&["remove", "x/../y"], "there is no member \"x/../y\""),
         (&["transfer", &dead.name], "cannot be master now"),
         (&["add", "x", &nobody.address().to_string()], "start it first"),
         (&["add", "x", &live_address], "but reached node"),
@@ -128,6 +127,9 @@ fn changes_that_would_lose_the_quorum_or_cannot_work_are_refused() {
     ] {
         assert_mentions(&refused(live, &[&["cluster"], arguments].concat()), &[reason]);
     }
+    let (code, process) = live.command(&["cluster", "remove", "x/../y"]);
+    assert_eq!(code, Some(4));
+    assert_mentions(&process.stderr(), &["there is no member \"x/../y\""]);
     assert_eq!(voters(live), "abc");
 
     for node in [dead, live] {

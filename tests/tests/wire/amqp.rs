@@ -1,6 +1,7 @@
 //! AMQP 0-9-1 with pika, through what needs a broker of its own: failover, backups and full queues.
 
 use ferrymq_tests::{Node, Process, ferrymq};
+use serde_json::json;
 
 use crate::broker;
 use crate::kit::pytest;
@@ -14,6 +15,11 @@ fn step(node: &Node, name: &str) {
 fn topology_and_what_was_confirmed_outlive_the_master_and_come_back_from_a_backup() {
     let (cluster, restored) = (broker().raft(3).start(), broker().prepare());
     step(cluster.standbys()[0], "declare_and_publish");
+    let bindings = cluster.master().get("/api/v1/bindings?queue=orders").1;
+    let binding = json!({ "exchange": "shop", "target": "orders", "target_type": "queue", "key": "order.*", "arguments": {} });
+    assert_eq!(bindings, json!([binding]));
+    let shop = &cluster.master().get("/api/v1/exchanges?name=shop").1[0];
+    assert_eq!(json!([shop["type"], shop["alternate"], shop["bindings"]]), json!(["topic", "dead", 1]));
     cluster.master().kill();
     let (file, node) = (restored.dir().join("backup"), &restored.nodes()[0]);
     assert_eq!(cluster.master().command(&["backup", file.to_str().unwrap()]).0, Some(0));

@@ -63,11 +63,8 @@ impl Master {
         self.recent.contains(stamp) || self.durable.audit().contains(stamp)
     }
 
-    /// Counts it as dropped if it is.
-    pub(super) fn is_resend(&mut self, head: &Head, user: &str) -> bool {
-        let found = Stamp::all_of(head, user).any(|stamp| self.is_audited(stamp));
-        self.totals.duplicates_dropped += u64::from(found);
-        found
+    pub(super) fn is_resend(&self, head: &Head, user: &str) -> bool {
+        Stamp::all_of(head, user).any(|stamp| self.is_audited(stamp))
     }
 
     /// Remembers a send that is being stored: across failover too, if it is `durable`.

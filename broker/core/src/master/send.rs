@@ -141,6 +141,7 @@ impl Master {
             None => !self.is_resend(head, self.owner(from)),
         };
         if !wanted {
+            self.totals.duplicates_dropped += u64::from(transaction.is_none());
             return Ok(None);
         }
         if is_scheduler_command(head) {

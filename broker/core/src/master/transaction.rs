@@ -200,6 +200,7 @@ impl Master {
         }
         for (body, head, sender) in transaction.sends {
             if self.is_resend(&head, &transaction.owner) {
+                self.totals.duplicates_dropped += 1;
                 self.release(body);
                 continue;
             }

@@ -1,0 +1,88 @@
+//! JMX object names, and the patterns that match them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use wildmatch::WildMatch;
+
+use super::Fault;
+
+pub(super) const DOMAIN: &str = "org.apache.activemq";
+
+/// A broker's or a destination's name as Classic puts it in an object name.
+pub(super) fn encode(name: &str) -> String {
+    name.replace([':', ',', '\'', '"'], "_").replace('?', "&qe;").replace('=', "&amp;").replace('*', "&ast;")
+}
+
+/// The properties of a name in [`DOMAIN`], in the order of their keys. It is displayed in canonical form.
+pub(super) struct Name(pub Vec<(&'static str, String)>);
+
+impl Name {
+    pub fn properties(&self) -> String {
+        Vec::from_iter(self.0.iter().map(|(key, value)| format!("{key}={value}"))).join(",")
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{DOMAIN}:{}", self.properties())
+    }
+}
+
+/// A name as a request gives it, which may have wildcards.
+pub(super) struct Pattern {
+    domain: WildMatch,
+    properties: BTreeMap<String, WildMatch>,
+    /// A name may have further properties.
+    open: bool,
+    pub has_wildcards: bool,
+}
+
+impl Pattern {
+    pub fn parse(text: &str) -> Result<Self, Fault> {
+        let malformed = || Fault::MalformedName(text.to_owned());
+        let (domain, list) = text.split_once(':').ok_or_else(malformed)?;
+        let (mut properties, mut open) = (BTreeMap::new(), false);
+        for property in list.split(',') {
+            let repeated = match property.split_once('=') {
+                Some((key, value)) if !key.is_empty() && !value.contains(['=', ':']) => {
+                    properties.insert(key.to_owned(), WildMatch::new(value)).is_some()
+                }
+                None if property == "*" => std::mem::replace(&mut open, true),
+                _ => return Err(malformed()),
+            };
+            if repeated {
+                return Err(malformed());
+            }
+        }
+        Ok(Self {
+            domain: WildMatch::new(domain),
+            properties,
+            open,
+            has_wildcards: text.contains(['*', '?']),
+        })
+    }
+
+    pub fn matches(&self, Name(properties): &Name) -> bool {
+        let has = |(key, wanted): (&String, &WildMatch)| {
+            properties.iter().any(|(own, value)| own == key && wanted.matches(value))
+        };
+        (self.open || self.properties.len() == properties.len())
+            && self.properties.iter().all(has)
+            && self.domain.matches(DOMAIN)
+    }
+
+    /// The one queue that it names, if it names nothing else.
+    pub fn queue(&self) -> Option<String> {
+        let is_queue = !self.has_wildcards && self.properties.get("destinationType")?.matches("Queue");
+        Some(self.properties.get("destinationName").filter(|_| is_queue)?.to_string())
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let properties = self.properties.iter().map(|(key, value)| format!("{key}={value}"));
+        let properties = Vec::from_iter(properties.chain(self.open.then(|| "*".to_owned())));
+        write!(f, "{}:{}", self.domain, properties.join(","))
+    }
+}
