@@ -29,7 +29,11 @@ pub(super) fn write(sheet: &mut Sheet, view: &View) {
     sheet.counter("logins_refused", "Logins that this node has refused", view.broker.logins().refused());
     let is_set = |flag: &AtomicBool| u64::from(flag.load(Ordering::Relaxed));
     sheet.gauge("config_refused", "1 if the latest reload was refused", is_set(&view.reloads.refused));
-    sheet.gauge("config_needs_restart", "1 if a change waits for a restart", is_set(&view.reloads.needs_restart));
+    sheet.gauge(
+        "config_needs_restart",
+        "1 if a change waits for a restart",
+        is_set(&view.reloads.needs_restart),
+    );
 
     let meters = &config.store.meters;
     sheet.histogram("fsync_seconds", "Time for the fdatasync of one group commit", &meters.sync_seconds);
