@@ -172,6 +172,7 @@ impl Clients {
     /// Takes the clients that standbys offer. One that is dropped here stays with its standby, which offers it again.
     pub async fn take_relayed(self: Arc<Self>, mut offers: mpsc::Receiver<Incoming>) {
         while let Some(offer) = offers.recv().await {
+            self.admission.pace().await;
             let peer = offer.client().address;
             let serving = *self.broker.serving().borrow() == Some(offer.epoch()) && !self.stop.is_cancelled();
             if serving

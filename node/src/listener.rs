@@ -3,6 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -14,6 +15,8 @@ use crate::config::Address;
 
 /// After a failover every client of the broker arrives at once.
 const BACKLOG: u32 = 4096;
+/// Connections taken before waiting for their tasks to start.
+const BURST: u32 = 8;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
 const PAUSE_BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
 
@@ -54,6 +57,7 @@ pub struct Admission {
     pub limit: u32,
     places: Arc<Semaphore>,
     last_warning: Mutex<Option<Instant>>,
+    taken: AtomicU32,
 }
 
 /// Held for as long as its connection lasts.
@@ -61,11 +65,18 @@ pub type Place = OwnedSemaphorePermit;
 
 impl Admission {
     pub fn new(name: &'static str, limit: u32) -> Self {
-        Self { name, limit, places: Arc::new(Semaphore::new(limit as usize)), last_warning: None.into() }
+        Self {
+            name,
+            limit,
+            places: Arc::new(Semaphore::new(limit as usize)),
+            last_warning: None.into(),
+            taken: 0.into(),
+        }
     }
 
     /// The next connection that there is room for; others are closed unanswered. Cancel-safe.
     pub async fn accept(&self, listener: &TcpListener) -> (TcpStream, SocketAddr, Place) {
+        self.pace().await;
         loop {
             match listener.accept().await {
                 Ok((stream, peer)) => {
@@ -82,6 +93,13 @@ impl Admission {
                     tokio::time::sleep(PAUSE_AFTER_ERROR).await;
                 }
             }
+        }
+    }
+
+    /// Leaves a crowd in the kernel's backlog. In the runtime's queue, the heartbeats would wait behind it.
+    pub async fn pace(&self) {
+        if self.taken.fetch_add(1, Ordering::Relaxed) % BURST == BURST - 1 {
+            tokio::spawn(async {}).await.ok();
         }
     }
 

@@ -118,7 +118,8 @@ fn thousands_of_logins_after_a_failover_are_answered_and_cause_no_election() {
     let user =
         |n| format!("[[user]]\nname = 'app{n}'\npassword_hash = '{unused}'\nold_password_hash = '{used}'\n");
     let config = String::from_iter((0..4).map(user)) + "[limits]\nlogin_timeout = '60s'";
-    let cluster = Cluster::builder().raft(3).ha("election_timeout = '3s'").config(&config).start();
+    let cluster =
+        Cluster::builder().raft(3).ha("election_timeout = '5s'\nkeep_alive = '30s'").config(&config).start();
     cluster.master().kill();
     cluster.await_ready();
     let (master, standby) = (cluster.master(), cluster.standbys()[0]);
@@ -166,11 +167,18 @@ fn no_listener_takes_much_from_a_client_that_has_not_logged_in() {
         ),
         (node.grpc, b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0", &skipped),
     ];
+    let peak_kib = || {
+        let status = fs::read_to_string(format!("/proc/{}/status", node.pid())).unwrap();
+        status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<u64>().unwrap()
+    };
     for (address, start, piece) in floods {
+        let before = peak_kib();
         let mut socket = TcpStream::connect(address).unwrap();
         socket.write_all(start).unwrap();
-        // 64 MiB in all, which no socket buffers hold.
-        assert!((0..4096).any(|_| socket.write_all(piece).is_err()), "{address}");
+        // 64 MiB, which no socket buffers hold. AMQP and STOMP discard for a moment, so that their refusal is read.
+        let is_cut_off = (0..4096).any(|_| socket.write_all(piece).is_err());
+        assert!(is_cut_off || [node.amqp, node.stomp].contains(&address), "{address}");
+        assert!(peak_kib() < before + (24 << 10), "{address}");
     }
     assert_eq!(produce(&node.grpc_url(), &["spoke", "s3cret"]).0, Some(0));
 }

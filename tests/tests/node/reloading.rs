@@ -8,6 +8,8 @@ use tokio::runtime::Runtime;
 
 use crate::assert_mentions;
 
+const RELOADED: &str = "reloaded users, permissions and policies on SIGHUP";
+
 /// Changes the file in one step, and waits for one more such line in the log.
 #[track_caller]
 fn edit(node: &Node, [old, new]: [&str; 2], line: &str) {
@@ -52,13 +54,13 @@ fn a_reload_applies_to_open_connections_and_a_bad_file_changes_nothing() {
     fs::write(cluster.dir().join("password"), "s3cret 2").unwrap();
     node.await_log("reloaded users, permissions and policies on a changed file");
     assert_eq!([login("s3cret 1"), login("s3cret 2")], [Some(RefusalCode::LoginRefused), None]);
-    edit(node, ["groups =", "old_password = 's3cret 1'\ngroups ="], "reloaded");
+    edit(node, ["groups =", "old_password = 's3cret 1'\ngroups ="], RELOADED);
     assert_eq!([login("s3cret 1"), login("s3cret 2")], [None, None]);
 
     edit(
         node,
         ["[[user]]", "[[policy]]\nqueue = 'q'\nmax_messages = 1\nwhen_full = 'refuse'\n[[user]]"],
-        "reloaded",
+        RELOADED,
     );
     assert_eq!(send("q"), Some(RefusalCode::Full));
 
@@ -70,7 +72,7 @@ fn a_reload_applies_to_open_connections_and_a_bad_file_changes_nothing() {
 
     let revoked =
         "[[permission]]\nqueue = 'other'\nwrite = ['apps']\nadmin = ['apps']\n[limits]\nconnections = 99";
-    edit(node, ["# none", revoked], "reloaded");
+    edit(node, ["# none", revoked], RELOADED);
     node.await_log("restart the node to apply the changes to limits.connections");
     assert_eq!([send("watched"), send("other")], [Some(RefusalCode::PermissionDenied), None]);
     let ending = runtime.block_on(consumer.recv()).unwrap_err().to_string();
@@ -112,6 +114,6 @@ fn a_bridge_is_held_to_permissions_at_both_ends_and_follows_a_reload() {
     assert_eq!([&hub.queue("down.closed")["ready"], &spoke.queue("home")["ready"]], [1, 1]);
     assert_eq!(spoke.queue("home")["consumers"], 0);
 
-    edit(hub.master(), ["down.open", "down.>"], "reloaded");
+    edit(hub.master(), ["down.open", "down.>"], RELOADED);
     assert_eq!(next(), "queue://down.closed");
 }

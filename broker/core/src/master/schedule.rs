@@ -185,7 +185,9 @@ impl Master {
         self.publish_scheduled(schedule.body(key), head, amendment);
     }
 
-    fn list(&mut self, body: Body, head: Head, reply_to: Destination) {
+    fn list(&mut self, body: Body, mut head: Head, reply_to: Destination) {
+        // The copy goes to whoever asked, not through the message's exchange.
+        head.route = None;
         let id = Some(self.new_message_id());
         let amendment =
             Amendment { id, destination: Some(reply_to), expires: Some(None), ..Amendment::default() };

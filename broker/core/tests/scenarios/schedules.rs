@@ -98,3 +98,15 @@ fn a_schedule_repeats_slowly_while_the_disk_is_full() {
     rig.wait(2500);
     assert_eq!(rig.stats("q").unwrap().ready, 3);
 }
+
+#[test]
+fn listing_a_message_for_an_exchange_does_not_deliver_it() {
+    let mut rig = Rig::new();
+    rig.bound_queue("q", "amq.direct", "key");
+    let delay = |head: &mut ferrymq_core::message::Head| {
+        head.properties.set("AMQ_SCHEDULED_DELAY", Value::Long(9000))
+    };
+    rig.send_all([with(crate::exchanges::routed("amq.direct", "key", "later"), delay), command("BROWSE")]);
+    rig.wait(10);
+    assert_eq!((rig.drain("q").len(), rig.drain("listed").len()), (0, 1));
+}

@@ -196,7 +196,7 @@ fn a_bridge_takes_and_brings_only_what_its_user_may() {
     for (broker, names) in [(0, ["up.known", "up.unknown", "raw"]), (1, ["down.a", "secret", "up.known"])] {
         net[broker].send_all(names.map(|to| message(queue(to), &format!("{to} from {}", name(broker)))));
     }
-    let at_spoke = net.consume(0, from(queue("down.*,down.unmade,secret,topic://>")));
+    let at_spoke = net.consume(0, from(queue("down.*,down.unmade,secret,topic://*")));
     let subscriber = net[0].connect_as(|client| client.client_id = Some("app".into()));
     let durable = net[0].try_consume(subscriber, lasting()).unwrap();
     let at_hub = net.consume(1, from(queue("up.*,raw")));
