@@ -11,6 +11,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     files.sort();
     tonic_prost_build::configure()
         .bytes(".")
+        .boxed(".ferrymq.record.Record.kind.action")
         .btree_map(".ferrymq.client")
         .compile_fds(protox::compile(files, ["."])?)?;
 

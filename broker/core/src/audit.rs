@@ -45,6 +45,11 @@ impl Stamp {
         (!producer.is_empty()).then(|| Self::within(producer, &head.destination, 1 + hops as u64, *sequence))
     }
 
+    /// The message of this number in an import.
+    pub fn of_imported(source: &str, number: u64) -> Self {
+        Self { producer: xxh3_128_with_seed(source.as_bytes(), u64::MAX), sequence: number }
+    }
+
     fn within(name: &str, destination: &Destination, purpose: u64, sequence: u64) -> Self {
         let seed = xxh3_64_with_seed(destination.name.as_bytes(), purpose << 8 | destination.kind as u64);
         Self { producer: xxh3_128_with_seed(name.as_bytes(), seed), sequence }

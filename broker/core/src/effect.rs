@@ -1,7 +1,10 @@
 //! What the core asks the runtime to do.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 
+use crate::admin::{Action, Objection, OrderId};
 use crate::command::{ConnectionId, Event, RequestId};
 use crate::message::Locator;
 use crate::{Job, Sequence};
@@ -31,6 +34,8 @@ pub enum Effect {
     Release(Sequence),
     /// Feed the job its messages, off the core's thread, and hand it back. Jobs must come back in order.
     Run(Box<Job>),
+    /// There is one for each order, unless its epoch ends first.
+    Answer(OrderId, Result<Arc<Action>, Objection>),
 }
 
 /// The next log entry. Bodies must be readable by their numbers once it is committed.

@@ -4,6 +4,7 @@
 //! state and `master` the rules.
 
 pub mod access;
+pub mod admin;
 mod audit;
 mod backlog;
 pub mod bridge;

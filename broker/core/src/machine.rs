@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use crate::admin::{Index, Order, OrderId};
 use crate::bridge::NetworkStats;
 use crate::command::{Command, ConnectionId};
 use crate::durable::{Checkpoint, Durable};
@@ -131,6 +132,18 @@ impl Core {
         if let Some(master) = self.master() {
             master.disconnect(connection);
         }
+    }
+
+    /// Answered by [`Effect::Answer`].
+    pub fn administer(&mut self, id: OrderId, order: Order) {
+        if let Some(master) = self.master() {
+            master.administer(id, order);
+        }
+    }
+
+    /// `None` unless master.
+    pub fn index(&self) -> Option<Index<'_>> {
+        if let Role::Master(master) = &self.role { Some(Index(master)) } else { None }
     }
 
     /// Takes back a job of this epoch.

@@ -38,6 +38,18 @@ impl Settings {
         policy
     }
 
+    /// Whether some policy, or the default, sends dead letters to a queue of this name.
+    pub(crate) fn is_dead_letter_queue(&self, queue: &Destination) -> bool {
+        let default = Policy::default().dead_letter;
+        let mut targets = self.policies.iter().filter_map(|rule| rule.dead_letter.as_ref()).chain([&default]);
+        queue.kind.is_queue()
+            && targets.any(|target| match target {
+                DeadLetterTarget::Shared(name) => *queue.name == **name,
+                DeadLetterTarget::Individual(prefix) => queue.name.starts_with(prefix.as_str()),
+                _ => false,
+            })
+    }
+
     /// Whether a rule says where this queue's dead letters go.
     pub(crate) fn names_dead_letter_queue(&self, queue: &Destination) -> bool {
         self.policies.iter().any(|rule| rule.covers(queue) && rule.dead_letter.is_some())

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use ferrymq_core::admin::OrderId;
 use ferrymq_core::command::{ConnectionId, Event};
 use ferrymq_core::settings::Settings;
 use ferrymq_core::{Checkpoint, Core, Effect, Job, Timestamp};
@@ -19,6 +20,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use crate::desk::Reply;
 use crate::link::Outlet;
 use crate::reader::Reader;
 use crate::{BrokerError, Input};
@@ -55,6 +57,8 @@ struct Term {
     proposed: VecDeque<Instant>,
     reader: Reader,
     outlets: FxHashMap<ConnectionId, Outlet>,
+    /// Who waits for each order, and how many there have been.
+    orders: (FxHashMap<OrderId, Reply>, u64),
     /// The core bounds how many it starts.
     jobs: mpsc::UnboundedSender<Box<Job>>,
     _job_runner: JoinSet<()>,
@@ -189,6 +193,7 @@ impl Driver {
             proposed: VecDeque::new(),
             reader,
             outlets,
+            orders: Default::default(),
             jobs,
             _job_runner: runner,
             closers: Vec::new(),
@@ -242,6 +247,16 @@ impl Driver {
                 self.core.disconnect(id);
             }
             (Input::JobDone(epoch, job), Some(term)) if epoch == term.epoch => self.core.finish_job(*job),
+            (Input::Desk(reply), Some(term)) => drop(reply.send((term.epoch, term.reader.clone()))),
+            (Input::Look(epoch, look), Some(term)) if epoch == term.epoch => {
+                self.core.index().map_or((), look)
+            }
+            (Input::Order(epoch, order, reply), Some(term)) if epoch == term.epoch => {
+                let (waiting, count) = &mut term.orders;
+                *count += 1;
+                waiting.insert(OrderId(*count), reply);
+                self.core.administer(OrderId(*count), *order);
+            }
             (Input::Inspect(look), _) => look(&mut self.core),
             _ => {}
         }
@@ -287,6 +302,10 @@ impl Driver {
                 }
                 Effect::Release(id) => {
                     self.scratch.remove(BodyId(id.0));
+                    continue;
+                }
+                Effect::Answer(order, answer) => {
+                    term.orders.0.remove(&order).map(|reply| reply.send(answer));
                     continue;
                 }
                 Effect::Run(job) => {

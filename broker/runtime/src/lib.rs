@@ -3,6 +3,7 @@
 //! Gateways get a [`Link`] for each connection. Message bodies are read and decoded on the link's side, and jobs
 //! run beside the core, so the core's task never waits for a disk or a socket.
 
+mod desk;
 mod driver;
 mod link;
 mod logins;
@@ -12,6 +13,7 @@ mod users;
 
 use std::sync::Arc;
 
+use ferrymq_core::admin::{Index, Order};
 use ferrymq_core::bridge::NetworkStats;
 use ferrymq_core::command::{Command, ConnectionId};
 use ferrymq_core::message::FormatError;
@@ -24,6 +26,7 @@ use ferrymq_store::Scratch;
 use prometheus_client::metrics::histogram::Histogram;
 use tokio::sync::{mpsc, oneshot, watch};
 
+pub use desk::{Desk, DeskError, Search, Underway};
 pub use link::{Closed, Commands, Events, Link};
 pub use logins::{Credentials, LoggedIn, LoginRefused, Logins};
 pub use users::{Account, Edition, Password, Role, Secret, Users};
@@ -46,6 +49,9 @@ enum Input {
     Disconnect(ConnectionId),
     JobDone(Epoch, Box<Job>),
     Inspect(Box<dyn FnOnce(&mut Core) + Send>),
+    Desk(oneshot::Sender<(Epoch, reader::Reader)>),
+    Look(Epoch, Box<dyn FnOnce(Index) + Send>),
+    Order(Epoch, Box<Order>, desk::Reply),
     /// Ends the term of that epoch, or with none, this term and all to come.
     WindDown(Option<Epoch>, oneshot::Sender<()>),
     Fault(BrokerError),

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Failure;
+use super::consent::{Consent, Why};
 use super::output::{Format, cell, items, table};
 use super::remote::{Method, Remote, segment};
 
@@ -24,9 +25,17 @@ pub enum Action {
     /// List every link, whichever end dials, with its counts and the reason if it is not up.
     List,
     /// End the bridge's links and refuse new ones. This outlasts failover and restarts.
-    Pause { name: String },
+    Pause {
+        name: String,
+        #[command(flatten)]
+        why: Why,
+    },
     /// Allow a paused bridge again.
-    Resume { name: String },
+    Resume {
+        name: String,
+        #[command(flatten)]
+        why: Why,
+    },
     /// Settle the messages in doubt with a peer that will not return.
     #[command(group = clap::ArgGroup::new("verdict").required(true))]
     Resolve {
@@ -40,21 +49,33 @@ pub enum Action {
         /// Free them for other consumers. Any that the peer did get now exist twice.
         #[arg(long, group = "verdict")]
         not_delivered: bool,
+        #[command(flatten)]
+        consent: Consent,
     },
 }
 
 impl Command {
     pub fn run(self) -> Result<(), Failure> {
         let Self::Bridge { action, remote, format } = self;
-        let order = |name: &str, verb: &str, body: Value| {
-            remote.send(Method::POST, &format!("/api/v1/bridges/{}/{verb}", segment(name)), &body)
+        let order = |name: &str, verb: &str, why: &Why, body: Value| {
+            remote.send(
+                Method::POST,
+                &why.add_to(&format!("/api/v1/bridges/{}/{verb}", segment(name))),
+                &body,
+            )
         };
         let answer = match action {
             Action::List => remote.get("/api/v1/bridges"),
-            Action::Pause { name } => order(&name, "pause", Value::Null),
-            Action::Resume { name } => order(&name, "resume", Value::Null),
-            Action::Resolve { name, peer, delivered, .. } => {
-                order(&name, "resolve", json!({ "peer": peer, "delivered": delivered }))
+            Action::Pause { name, why } => order(&name, "pause", &why, Value::Null),
+            Action::Resume { name, why } => order(&name, "resume", &why, Value::Null),
+            Action::Resolve { name, peer, delivered, consent, .. } => {
+                let risk = if delivered {
+                    "Any that it did not get are lost. Drop"
+                } else {
+                    "Any that it did get will exist twice. Free"
+                };
+                let why = consent.ask(|| Ok(format!("{risk} the messages in doubt with {peer:?}?")))?;
+                order(&name, "resolve", why, json!({ "peer": peer, "delivered": delivered }))
             }
         };
         format.show(&answer?, links)

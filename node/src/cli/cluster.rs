@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+use super::consent::{Consent, Why};
 use super::output::{Format, cell, items, table};
 use super::remote::{Method, Remote, segment};
 use super::{Exit, Failure};
@@ -42,16 +43,28 @@ enum Action {
         /// Return at once. The node still gets its vote when it has caught up.
         #[arg(long)]
         no_wait: bool,
+        #[command(flatten)]
+        why: Why,
     },
     /// Remove a node, running or not. A master hands over first.
-    Remove { name: String },
+    Remove {
+        name: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
     /// Make a node master.
-    Transfer { name: String },
+    Transfer {
+        name: String,
+        #[command(flatten)]
+        why: Why,
+    },
     /// After a quorum is lost for good, make the node at --url the whole broker. This can lose confirmed messages.
     Recover {
         /// Do not ask first.
         #[arg(long)]
         yes: bool,
+        #[command(flatten)]
+        why: Why,
     },
 }
 
@@ -61,19 +74,29 @@ impl Command {
         let member = |name: &str| format!("{MEMBERS}/{}", segment(name));
         match action {
             Action::Members => format.show(&remote.get(MEMBERS)?, members),
-            Action::Add { name, address, no_wait } => {
-                let added =
-                    remote.send(Method::PUT, &member(&name), &json!({ "address": address.to_string() }))?;
+            Action::Add { name, address, no_wait, why } => {
+                let added = remote.send(
+                    Method::PUT,
+                    &why.add_to(&member(&name)),
+                    &json!({ "address": address.to_string() }),
+                )?;
                 format.show(&if no_wait { added } else { await_vote(&remote, &name)? }, changed)
             }
-            Action::Remove { name } => {
-                format.show(&remote.send(Method::DELETE, &member(&name), &Value::Null)?, changed)
+            Action::Remove { name, consent } => {
+                let why = consent.ask(|| {
+                    Ok(format!("Remove node {name:?}? It can return only on an empty data directory."))
+                })?;
+                format.show(&remote.send(Method::DELETE, &why.add_to(&member(&name)), &Value::Null)?, changed)
             }
-            Action::Transfer { name } => {
-                let answer = remote.send(Method::PUT, "/api/v1/cluster/master", &json!({ "node": name }))?;
+            Action::Transfer { name, why } => {
+                let answer = remote.send(
+                    Method::PUT,
+                    &why.add_to("/api/v1/cluster/master"),
+                    &json!({ "node": name }),
+                )?;
                 format.show(&answer, |answer| format!("Node {} is master.", cell(&answer["master"])))
             }
-            Action::Recover { yes } => format.show(&recover(&remote, yes)?, |done| {
+            Action::Recover { yes, why } => format.show(&recover(&remote, yes, &why)?, |done| {
                 let node = cell(&done["node"]);
                 format!("Node {node} is master and the only member. Add nodes with `ferrymq cluster add`.")
             }),
@@ -129,7 +152,7 @@ fn await_vote(remote: &Remote, name: &str) -> Result<Value, Failure> {
     Err(Failure { exit: Exit::Unavailable, text })
 }
 
-fn recover(remote: &Remote, yes: bool) -> Result<Value, Failure> {
+fn recover(remote: &Remote, yes: bool, why: &Why) -> Result<Value, Failure> {
     eprintln!("{}", warning(&remote.get(RECOVERY)?));
     if !yes {
         eprint!("Type \"{CONSENT}\" to go on: ");
@@ -139,7 +162,7 @@ fn recover(remote: &Remote, yes: bool) -> Result<Value, Failure> {
             return Err(Failure::new("nothing was changed"));
         }
     }
-    let done = remote.send(Method::POST, RECOVERY, &json!({ "accept_loss": true }))?;
+    let done = remote.send(Method::POST, &why.add_to(RECOVERY), &json!({ "accept_loss": true }))?;
     let started = Instant::now();
     while remote.get("/api/v1/status")?["role"] != "master" {
         if started.elapsed() > PATIENCE {

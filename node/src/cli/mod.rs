@@ -3,8 +3,10 @@
 mod bridge;
 mod certs;
 mod cluster;
+mod consent;
 mod credentials;
 mod node;
+mod orders;
 mod output;
 mod pages;
 mod remote;
@@ -32,6 +34,8 @@ enum Command {
     Status(status::Command),
     #[command(flatten)]
     Views(Box<views::Command>),
+    #[command(flatten)]
+    Orders(Box<orders::Command>),
     /// List or change the nodes of a Raft broker.
     Cluster(cluster::Command),
     #[command(flatten)]
@@ -51,6 +55,7 @@ pub fn main() -> ExitCode {
         Command::Traffic(command) => command.run(),
         Command::Status(command) => command.run(),
         Command::Views(command) => command.run(),
+        Command::Orders(command) => command.run(),
         Command::Cluster(command) => command.run(),
         Command::Bridge(command) => command.run(),
         Command::Storage(command) => command.run(),

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
+use ureq::SendBody;
 pub use ureq::http::Method;
 use ureq::http::{Request, Response, StatusCode, Uri};
 
@@ -83,6 +84,13 @@ pub fn segment(name: &str) -> String {
     utf8_percent_encode(name, NON_ALPHANUMERIC).to_string()
 }
 
+enum Payload<'a> {
+    /// Null sends no body.
+    Json(&'a Value),
+    /// With its media type.
+    Stream(&'a str, &'a mut dyn Read),
+}
+
 impl Remote {
     pub fn get(&self, path: &str) -> Result<Value, Error> {
         self.send(Method::GET, path, &Value::Null)
@@ -90,8 +98,18 @@ impl Remote {
 
     /// A null `body` sends none.
     pub fn send(&self, method: Method, path: &str, body: &Value) -> Result<Value, Error> {
-        let response = self.call(method, path, body, Some(PATIENCE))?;
+        let response = self.call(method, path, Payload::Json(body), Some(PATIENCE))?;
         self.json(response)
+    }
+
+    /// A POST whose answer takes as long as the node needs to read a backlog.
+    pub fn wait_for(&self, path: &str, body: &Value) -> Result<Value, Error> {
+        self.json(self.call(Method::POST, path, Payload::Json(body), None)?)
+    }
+
+    /// A POST of any size.
+    pub fn upload(&self, path: &str, media_type: &str, from: &mut dyn Read) -> Result<Value, Error> {
+        self.json(self.call(Method::POST, path, Payload::Stream(media_type, from), None)?)
     }
 
     /// A body of any size. Reading it fails if it breaks off, if the node falls silent, or on `stop`.
@@ -100,7 +118,7 @@ impl Remote {
         let (remote, path) = (self.clone(), path.to_owned());
         // A read from a socket cannot be interrupted, so it is left to a thread that nobody waits for.
         thread::Builder::new().name("download".to_owned()).spawn(move || {
-            let mut body = match remote.call(Method::GET, &path, &Value::Null, None) {
+            let mut body = match remote.call(Method::GET, &path, Payload::Json(&Value::Null), None) {
                 Ok(response) => response.into_body().into_reader(),
                 Err(error) => return began.send(Err(error)).ok(),
             };
@@ -120,7 +138,7 @@ impl Remote {
         &self,
         method: Method,
         path: &str,
-        body: &Value,
+        body: Payload,
         limit: Option<Duration>,
     ) -> Result<Response<ureq::Body>, Error> {
         let config = ureq::config::Config::builder().proxy(None).max_redirects(0).http_status_as_error(false);
@@ -130,9 +148,17 @@ impl Remote {
         let request =
             self.credentials.basic().into_iter().fold(request, |it, login| it.header("authorization", login));
         let response = match body {
-            Value::Null => request.body(()).map(|request| agent.run(request)),
-            _ => (request.header("content-type", "application/json").body(body.to_string()))
-                .map(|request| agent.run(request)),
+            Payload::Json(Value::Null) => request.body(()).map(|request| agent.run(request)),
+            // The node can then refuse a login before any of it is sent.
+            Payload::Stream(kind, from) => {
+                (request.header("content-type", kind).header("expect", "100-continue"))
+                    .body(SendBody::from_reader(from))
+                    .map(|request| agent.run(request))
+            }
+            Payload::Json(body) => {
+                (request.header("content-type", "application/json").body(body.to_string()))
+                    .map(|request| agent.run(request))
+            }
         };
         let response = response.unwrap_or_else(|error| Err(error.into())).map_err(|e| self.unreachable(e))?;
         let status = response.status();

@@ -14,6 +14,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
+use super::consent::Why;
 use super::output::{Format, items, table};
 use super::remote::Remote;
 use super::{Failure, block_on};
@@ -28,6 +29,8 @@ pub enum Command {
     Backup {
         /// A file that does not exist yet.
         file: PathBuf,
+        #[command(flatten)]
+        why: Why,
         #[command(flatten)]
         remote: Remote,
         #[command(flatten)]
@@ -76,8 +79,8 @@ pub struct Offline {
 impl Command {
     pub fn run(self) -> Result<(), Failure> {
         match self {
-            Self::Backup { file, remote, format } => {
-                stoppable(move |stop| backup::take(&remote, &file, &format, stop))
+            Self::Backup { file, why, remote, format } => {
+                stoppable(move |stop| backup::take(&remote, &file, &why, &format, stop))
             }
             Self::Restore { file, data_dir, format, .. } => {
                 stoppable(move |stop| backup::restore(&file, data_dir.as_deref(), &format, &stop))
@@ -89,10 +92,10 @@ impl Command {
     }
 }
 
-/// Runs work that has files to clear away if it is interrupted.
-fn stoppable(
-    work: impl FnOnce(CancellationToken) -> Result<(), Failure> + Send + 'static,
-) -> Result<(), Failure> {
+/// Runs work that has something to clear away if it is interrupted.
+pub(super) fn stoppable<T: Send + 'static>(
+    work: impl FnOnce(CancellationToken) -> Result<T, Failure> + Send + 'static,
+) -> Result<T, Failure> {
     block_on(async {
         let stop = signals::stop_request(false)?;
         tokio::task::spawn_blocking(|| work(stop)).await?
@@ -104,7 +107,7 @@ fn go_on(stop: &CancellationToken) -> Result<(), Failure> {
 }
 
 /// Drawn on standard error, if that is a terminal.
-fn progress_bar(doing: &'static str, bytes: u64) -> ProgressBar {
+pub(super) fn progress_bar(doing: &'static str, bytes: u64) -> ProgressBar {
     let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}, {eta} left");
     let bar = ProgressBar::new(bytes).with_style(style.expect("the template is valid"));
     bar.with_message(doing).with_finish(ProgressFinish::AndClear)

@@ -5,16 +5,16 @@ use serde_json::Value;
 
 use super::output::Format;
 use super::remote::{Remote, segment};
-use super::{Exit, Failure, pages};
+use super::{Exit, Failure, orders, pages};
 
 #[derive(clap::Args)]
 pub struct Call<A: clap::Subcommand> {
     #[command(subcommand)]
-    action: A,
+    pub action: A,
     #[command(flatten)]
-    remote: Remote,
+    pub remote: Remote,
     #[command(flatten)]
-    format: Format,
+    pub format: Format,
 }
 
 #[derive(clap::Subcommand)]
@@ -44,6 +44,8 @@ pub enum QueueAction {
     List(Backlogs),
     /// Show one queue, its consumers, and why it is not moving.
     Show { name: String },
+    #[command(flatten)]
+    Order(Box<orders::QueueOrder>),
 }
 
 #[derive(clap::Subcommand)]
@@ -52,6 +54,8 @@ pub enum SubscriptionAction {
     List(Backlogs),
     /// Show one durable subscription, its consumer, and why it is not moving.
     Show { client_id: String, name: String },
+    #[command(flatten)]
+    Order(Box<orders::SubscriptionOrder>),
 }
 
 #[derive(clap::Subcommand)]
@@ -74,6 +78,8 @@ pub enum ConnectionAction {
     List(Listing),
     /// Show one connection and its consumers.
     Show { id: String },
+    #[command(flatten)]
+    Order(Box<orders::ConnectionOrder>),
 }
 
 #[derive(clap::Args)]
@@ -152,6 +158,7 @@ impl Command {
             Self::Overview { remote, format } => show(&remote, &format, "/api/v1/overview", pages::overview),
             Self::Queue(Call { action, remote, format }) => match action {
                 QueueAction::List(list) => list.show(&remote, &format, "queues", pages::queues),
+                QueueAction::Order(order) => order.run(&remote, &format),
                 QueueAction::Show { name } => {
                     show(&remote, &format, &format!("/api/v1/queues/{}", segment(&name)), pages::queue)
                 }
@@ -160,6 +167,7 @@ impl Command {
                 SubscriptionAction::List(list) => {
                     list.show(&remote, &format, "subscriptions", pages::subscriptions)
                 }
+                SubscriptionAction::Order(order) => order.run(&remote, &format),
                 SubscriptionAction::Show { client_id, name } => {
                     let path = format!("/api/v1/subscriptions/{}/{}", segment(&client_id), segment(&name));
                     show(&remote, &format, &path, pages::subscription)
@@ -180,6 +188,7 @@ impl Command {
                 ConnectionAction::List(list) => {
                     show(&remote, &format, &list.path("connections"), pages::connections)
                 }
+                ConnectionAction::Order(order) => order.run(&remote, &format),
                 ConnectionAction::Show { id } => show(
                     &remote,
                     &format,

@@ -8,11 +8,13 @@ use axum::extract::rejection::JsonRejection;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use ferrymq_core::Refusal;
+use ferrymq_core::admin::{Actor, Label};
 use ferrymq_network::{LinkReport, OrderError};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
+use super::admin::{self, Acting, Why, recorded};
 use super::{Named, Routes, View, refusal};
 
 pub(super) fn routes(routes: Routes) -> Routes {
@@ -78,21 +80,30 @@ fn describe(LinkReport { state, address, error, stats }: LinkReport) -> BridgeLi
 }
 
 /// Ends a bridge's links and refuses new ones, through failover and restarts.
-#[utoipa::path(post, path = "/api/v1/bridges/{name}/pause", tag = "bridges", params(("name" = String, Path)),
+#[utoipa::path(post, path = "/api/v1/bridges/{name}/pause", tag = "bridges", params(("name" = String, Path), Why),
     responses((status = 200, description = "The bridge's links.", body = [BridgeLink])))]
-async fn pause(State(view): State<Arc<View>>, Named(name): Named<String>) -> Response {
-    set_paused(&view, &name, true).await
+async fn pause(
+    State(view): State<Arc<View>>,
+    Named(name): Named<String>,
+    Acting(actor, _): Acting,
+) -> Response {
+    set_paused(&view, actor, &name, true).await
 }
 
 /// Allows a paused bridge again.
-#[utoipa::path(post, path = "/api/v1/bridges/{name}/resume", tag = "bridges", params(("name" = String, Path)),
+#[utoipa::path(post, path = "/api/v1/bridges/{name}/resume", tag = "bridges", params(("name" = String, Path), Why),
     responses((status = 200, description = "The bridge's links.", body = [BridgeLink])))]
-async fn resume(State(view): State<Arc<View>>, Named(name): Named<String>) -> Response {
-    set_paused(&view, &name, false).await
+async fn resume(
+    State(view): State<Arc<View>>,
+    Named(name): Named<String>,
+    Acting(actor, _): Acting,
+) -> Response {
+    set_paused(&view, actor, &name, false).await
 }
 
-async fn set_paused(view: &View, name: &str, paused: bool) -> Response {
-    answer(view, name, view.network.set_paused(name, paused).await).await
+async fn set_paused(view: &View, actor: Actor, name: &str, paused: bool) -> Response {
+    let label = Label::new(if paused { "bridge-pause" } else { "bridge-resume" }, format!("bridge {name}"));
+    answer(view, name, recorded(view, actor, (label, 0), view.network.set_paused(name, paused)).await).await
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -105,24 +116,35 @@ struct Resolution {
 }
 
 /// Settles the messages in doubt with a peer that will not return.
-#[utoipa::path(post, path = "/api/v1/bridges/{name}/resolve", tag = "bridges", params(("name" = String, Path)),
+#[utoipa::path(post, path = "/api/v1/bridges/{name}/resolve", tag = "bridges", params(("name" = String, Path), Why),
     request_body = Resolution, responses((status = 200, description = "The bridge's links.", body = [BridgeLink])))]
 async fn resolve(
     State(view): State<Arc<View>>,
     Named(name): Named<String>,
+    Acting(actor, _): Acting,
     body: Result<Json<Resolution>, JsonRejection>,
 ) -> Response {
     match body {
         Ok(Json(Resolution { peer, delivered })) => {
-            answer(&view, &name, view.network.resolve(&name, &peer, delivered).await).await
+            let links = view.network.links().await.unwrap_or_default().into_iter().map(|link| link.stats);
+            let count =
+                links.filter(|link| link.bridge == name && link.peer == peer).map(|link| link.in_doubt).sum();
+            let verdict = format!("peer {peer}, {}", if delivered { "delivered" } else { "not delivered" });
+            let label = Label::new("bridge-resolve", format!("bridge {name}")).with_detail(verdict);
+            let work = view.network.resolve(&name, &peer, delivered);
+            answer(&view, &name, recorded(&view, actor, (label, count), work).await).await
         }
         Err(rejection) => refusal(rejection.status(), rejection.body_text()),
     }
 }
 
 /// An order that has been carried out is answered with the bridge's links.
-async fn answer(view: &View, bridge: &str, outcome: Result<(), OrderError>) -> Response {
-    match outcome {
+async fn answer(
+    view: &View,
+    bridge: &str,
+    outcome: Result<Result<(), OrderError>, admin::Error>,
+) -> Response {
+    match outcome.unwrap_or(Err(OrderError::NotMaster)) {
         Ok(()) => list(view, Some(bridge)).await,
         Err(OrderError::NotMaster) => view.not_master(),
         Err(error @ (OrderError::Unknown(_) | OrderError::Refused(Refusal::InvalidDestination(_)))) => {

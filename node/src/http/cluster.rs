@@ -1,6 +1,7 @@
 //! The members of a Raft broker: who they are, changing them, and recovering from the loss of a quorum.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
@@ -8,13 +9,19 @@ use axum::extract::rejection::JsonRejection;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use ferrymq_cluster::raft::{self, ChangeError, Recovery, RecoveryError, WindDown};
+use ferrymq_core::admin::Label;
 use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
+use super::admin::{self, Acting, Why, recorded};
 use super::{Named, Routes, View, refusal};
 use crate::config::Address;
 use crate::mastership::Standing;
+
+/// How long the caller of a recovery waits for the node to serve, and so for the record of it.
+const RECORD_WAIT: Duration = Duration::from_secs(10);
 
 pub(super) fn routes(routes: Routes) -> Routes {
     routes
@@ -42,11 +49,14 @@ enum Error {
     Change(#[from] ChangeError),
     #[error(transparent)]
     Recovery(#[from] RecoveryError),
+    #[error(transparent)]
+    Unrecorded(#[from] admin::Error),
 }
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
         let status = match &self {
+            Self::Unrecorded(error) => error.0,
             Self::Starting
             | Self::Change(ChangeError::Interrupted)
             | Self::Recovery(RecoveryError::Interrupted) => StatusCode::SERVICE_UNAVAILABLE,
@@ -112,20 +122,31 @@ struct Add {
 }
 
 /// Adds a node, or gives a member a new address.
-#[utoipa::path(put, path = "/api/v1/cluster/members/{name}", tag = "cluster", params(("name" = String, Path)), request_body = Add,
+#[utoipa::path(put, path = "/api/v1/cluster/members/{name}", tag = "cluster", params(("name" = String, Path), Why), request_body = Add,
     responses((status = 200, description = "The members.", body = [Member])))]
-async fn add(view: State<Arc<View>>, Named(name): Named<String>, body: Body<Add>) -> Answer<Vec<Member>> {
+async fn add(
+    view: State<Arc<View>>,
+    Named(name): Named<String>,
+    Acting(actor, _): Acting,
+    body: Body<Add>,
+) -> Answer<Vec<Member>> {
     let Json(Add { address }) = body?;
     let address = Address::parse(&address).ok_or(Error::Address(address))?;
-    node(&view)?.add(&name, &address.to_string()).await?;
+    let label = Label::new("cluster-add", format!("node {name}")).with_detail(&address);
+    recorded(&view, actor, (label, 0), node(&view)?.add(&name, &address.to_string())).await??;
     members(view).await
 }
 
 /// Removes a node.
-#[utoipa::path(delete, path = "/api/v1/cluster/members/{name}", tag = "cluster", params(("name" = String, Path)),
+#[utoipa::path(delete, path = "/api/v1/cluster/members/{name}", tag = "cluster", params(("name" = String, Path), Why),
     responses((status = 200, description = "The members.", body = [Member])))]
-async fn remove(view: State<Arc<View>>, Named(name): Named<String>) -> Answer<Vec<Member>> {
-    node(&view)?.remove(&name, wind_down(&view)).await?;
+async fn remove(
+    view: State<Arc<View>>,
+    Named(name): Named<String>,
+    Acting(actor, _): Acting,
+) -> Answer<Vec<Member>> {
+    let label = Label::new("cluster-remove", format!("node {name}"));
+    recorded(&view, actor, (label, 0), node(&view)?.remove(&name, wind_down(&view))).await??;
     members(view).await
 }
 
@@ -141,11 +162,16 @@ struct Transferred {
 }
 
 /// Hands mastership to another node.
-#[utoipa::path(put, path = "/api/v1/cluster/master", tag = "cluster", request_body = Transfer,
+#[utoipa::path(put, path = "/api/v1/cluster/master", tag = "cluster", params(Why), request_body = Transfer,
     responses((status = 200, description = "The new master.", body = Transferred)))]
-async fn transfer(State(view): State<Arc<View>>, body: Body<Transfer>) -> Answer<Transferred> {
+async fn transfer(
+    State(view): State<Arc<View>>,
+    Acting(actor, _): Acting,
+    body: Body<Transfer>,
+) -> Answer<Transferred> {
     let Json(Transfer { node: name }) = body?;
-    node(&view)?.transfer(&name, wind_down(&view)).await?;
+    let label = Label::new("cluster-transfer", format!("node {name}"));
+    recorded(&view, actor, (label, 0), node(&view)?.transfer(&name, wind_down(&view))).await??;
     Ok(Json(Transferred { master: name }))
 }
 
@@ -180,13 +206,28 @@ struct Recover {
 }
 
 /// Makes this node the only member of a broker that has lost its quorum for good.
-#[utoipa::path(post, path = "/api/v1/cluster/recovery", tag = "cluster", request_body = Recover,
+#[utoipa::path(post, path = "/api/v1/cluster/recovery", tag = "cluster", params(Why), request_body = Recover,
     responses((status = 200, description = "What was done.", body = RecoveryPlan)))]
-async fn recover(State(view): State<Arc<View>>, body: Body<Recover>) -> Answer<RecoveryPlan> {
+async fn recover(
+    State(view): State<Arc<View>>,
+    Acting(actor, _): Acting,
+    body: Body<Recover>,
+) -> Answer<RecoveryPlan> {
     if !body?.accept_loss {
         return Err(Error::NotAccepted);
     }
     // A caller that hangs up must not stop it half way.
-    let recovering = tokio::spawn(async move { Ok(describe_recovery(&view, node(&view)?.recover().await?)) });
+    let recovering = tokio::spawn(async move {
+        let plan = describe_recovery(&view, node(&view)?.recover().await?);
+        let detail = format!("up to log entry {}, without {}", plan.last_index, plan.lost.join(", "));
+        let label = Label::new("cluster-recover", format!("node {}", plan.node)).with_detail(detail);
+        // There was no master to record it beforehand.
+        let recording = tokio::spawn(async move {
+            view.broker.serving().wait_for(Option::is_some).await.ok()?;
+            admin::requested(&view, actor, label).await.ok()?.end(0, None).await.ok()
+        });
+        timeout(RECORD_WAIT, recording).await.ok();
+        Ok(plan)
+    });
     recovering.await.unwrap_or(Err(RecoveryError::Interrupted.into()))
 }

@@ -54,7 +54,10 @@ pub(super) async fn to_master(
     let Some(relay) = view.standing.get().and_then(Standing::relay).filter(|_| !caller.relayed) else {
         return if view.is_master() { next.run(request).await } else { view.not_master() };
     };
+    let is_streamed = super::admin::is_streamed(&request);
     let (head, body) = request.into_parts();
+    // Only a POST is streamed, and that is never repeated.
+    let (mut stream, body) = if is_streamed { (Some(body), Body::empty()) } else { (None, body) };
     let body = match to_bytes(body, REQUEST_BODY_BYTES).await {
         Ok(body) => body,
         Err(error) => return refusal(StatusCode::BAD_REQUEST, error),
@@ -64,7 +67,8 @@ pub(super) async fn to_master(
     let mut repeats = if head.method.is_idempotent() { ATTEMPTS - 1 } else { 0 };
     let mut is_repeat = false;
     loop {
-        let request = Request::from_parts(head.clone(), Body::from(body.clone()));
+        let request =
+            Request::from_parts(head.clone(), stream.take().unwrap_or_else(|| Body::from(body.clone())));
         let serving = async { view.broker.serving().wait_for(Option::is_some).await.is_ok() };
         let response = match relay.route(&client, serving).await {
             Ok(Route::Local(_)) => next.clone().run(request).await,

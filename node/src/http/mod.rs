@@ -3,6 +3,7 @@
 //! Each module adds its routes to [`Routes`]. `server` takes the connections, `guard` keeps web pages out,
 //! `caller` asks for a login, and `forward` gets a request to the master.
 
+mod admin;
 mod backlog;
 mod bridges;
 mod caller;
@@ -130,6 +131,7 @@ impl Routes {
             network::routes,
             storage::routes,
             session::routes,
+            admin::routes,
         ];
         let empty = Routes { router: OpenApiRouter::new(), view };
         let Routes { router, view } = modules.into_iter().fold(empty, |routes, add| add(routes));

@@ -110,6 +110,9 @@ impl Server {
 
 /// Lets no handler wait for a caller that sends slowly.
 async fn read_whole(request: Request, next: Next) -> Response {
+    if super::admin::is_streamed(&request) {
+        return next.run(request).await;
+    }
     let (head, body) = request.into_parts();
     match timeout(REQUEST_TIMEOUT, to_bytes(body, REQUEST_BODY_BYTES)).await {
         Ok(Ok(body)) => next.run(Request::from_parts(head, Body::from(body))).await,

@@ -52,10 +52,10 @@ fn orders_that_cannot_be_carried_out_say_why() {
     let [a, _b] = pair("", "");
     for (arguments, code, words) in [
         ("pause l/i?nk", 4, "there is no bridge \"l/i?nk\""),
-        ("resolve link --peer c --delivered", 1, "never reached"),
-        ("resolve link --peer b --delivered", 1, "is up"),
-        ("resolve link --peer b", 2, "--delivered|--not-delivered"),
-        ("resolve link --peer b --delivered --not-delivered", 2, "cannot be used with"),
+        ("resolve link --yes --peer c --delivered", 1, "never reached"),
+        ("resolve link --yes --peer b --delivered", 1, "is up"),
+        ("resolve link --yes --peer b", 2, "--delivered|--not-delivered"),
+        ("resolve link --yes --peer b --delivered --not-delivered", 2, "cannot be used with"),
     ] {
         let (found, output) = command(a.master(), arguments);
         assert!(found == code && output.contains(words), "{arguments} gave {found}: {output}");
@@ -98,7 +98,7 @@ fn resolving_drops_or_frees_what_is_in_doubt_with_a_dead_peer() {
         b.kill_all();
         proxy.cut();
         await_state(&a, "connecting");
-        order(a.master(), &format!("resolve link --peer b {verdict}"));
+        order(a.master(), &format!("resolve link --yes --peer b {verdict}"));
         a.kill_all();
         start([&a]);
         assert_eq!((count(&a, "in_doubt"), depth(&a, "q")), (0, left), "{verdict}");

@@ -1,5 +1,6 @@
 //! Real `ferrymq` processes, as operators and clients meet them.
 
+mod admin;
 mod client;
 mod commands;
 mod connections;

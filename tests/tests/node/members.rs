@@ -74,7 +74,7 @@ fn one_node_grows_to_five_and_shrinks_to_another_one_under_load() {
 
         // The master through itself, a standby through itself, and then each through another.
         for (asked, gone, expected) in [(c, c, "abde"), (d, d, "abe"), (b, a, "be"), (e, b, "e")] {
-            succeeds(asked, &["cluster", "remove", &gone.name]);
+            succeeds(asked, &["cluster", "remove", "--yes", &gone.name]);
             assert_exits_saying(gone, "has been removed from the broker");
             cluster.await_ready();
             assert_eq!(voters(e), expected);
@@ -92,7 +92,7 @@ fn a_node_that_was_removed_while_down_finds_out_disturbs_nobody_and_can_be_added
     let (master, gone) = (cluster.master(), cluster.standbys()[0]);
     send(master, "q", 0..10);
     gone.kill();
-    succeeds(master, &["cluster", "remove", &gone.name]);
+    succeeds(master, &["cluster", "remove", "--yes", &gone.name]);
     let epoch = master.status()["epoch"].clone();
 
     gone.spawn();
@@ -118,8 +118,8 @@ fn changes_that_would_lose_the_quorum_or_cannot_work_are_refused() {
 
     let (live_address, nobody) = (live.peer.to_string(), Port::reserve());
     for (arguments, reason) in [
-        (&["remove", &live.name][..], "too few voters would answer"),
-        (&["remove", &master.name], "too few voters would answer"),
+        (&["remove", "--yes", &live.name][..], "too few voters would answer"),
+        (&["remove", "--yes", &master.name], "too few voters would answer"),
         (&["transfer", &dead.name], "cannot be master now"),
         (&["add", "x", &nobody.address().to_string()], "start it first"),
         (&["add", "x", &live_address], "but reached node"),
@@ -127,15 +127,15 @@ fn changes_that_would_lose_the_quorum_or_cannot_work_are_refused() {
     ] {
         assert_mentions(&refused(live, &[&["cluster"], arguments].concat()), &[reason]);
     }
-    let (code, process) = live.command(&["cluster", "remove", "x/../y"]);
+    let (code, process) = live.command(&["cluster", "remove", "--yes", "x/../y"]);
     assert_eq!(code, Some(4));
     assert_mentions(&process.stderr(), &["there is no member \"x/../y\""]);
     assert_eq!(voters(live), "abc");
 
     for node in [dead, live] {
-        succeeds(master, &["cluster", "remove", &node.name]);
+        succeeds(master, &["cluster", "remove", "--yes", &node.name]);
     }
-    assert_mentions(&refused(master, &["cluster", "remove", &master.name]), &["the only voter"]);
+    assert_mentions(&refused(master, &["cluster", "remove", "--yes", &master.name]), &["the only voter"]);
 }
 
 #[test]

@@ -24,6 +24,8 @@ pub(crate) struct Branches {
 pub(crate) struct Branch {
     pub xid: Xid,
     pub owner: String,
+    /// When it was prepared, in milliseconds since 1970.
+    pub since: u64,
     /// Each with the sender's client id.
     pub sends: Vec<(Body, Head, Option<String>)>,
     pub settlements: Vec<(QueueId, Position)>,
@@ -72,10 +74,15 @@ impl Branch {
         let settlements = self.settlements.iter().map(move |&(queue, position)| {
             Kind::PreparedSettlement(pb::PreparedSettlement { branch, place: Some(position.in_queue(queue)) })
         });
-        [Kind::Prepare(pb::Prepare { branch, xid: Some(self.xid.record()), owner: self.owner.clone() })]
-            .into_iter()
-            .chain(sends)
-            .chain(settlements)
+        [Kind::Prepare(pb::Prepare {
+            branch,
+            xid: Some(self.xid.record()),
+            owner: self.owner.clone(),
+            time: self.since,
+        })]
+        .into_iter()
+        .chain(sends)
+        .chain(settlements)
     }
 }
 
@@ -84,6 +91,7 @@ impl Branches {
         let branch = Branch {
             xid: Xid::read(record.xid)?,
             owner: record.owner,
+            since: record.time,
             sends: Vec::new(),
             settlements: Vec::new(),
         };

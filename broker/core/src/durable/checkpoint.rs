@@ -7,7 +7,7 @@ use std::ops::Range;
 use ferrymq_proto::record::{self as pb, record::Kind};
 use prost::Message as _;
 
-use super::{Branches, Durable, Network, Schedule, ScheduleKey, Topology};
+use super::{Branches, Durable, Network, Schedule, ScheduleKey, Topology, Trail};
 use crate::Sequence;
 use crate::audit::Audit;
 use crate::backlog::Frozen;
@@ -24,6 +24,7 @@ pub struct Checkpoint {
     branches: Branches,
     network: Network,
     topology: Topology,
+    trail: Trail,
     block: Sequence,
     held: Vec<pb::Record>,
     /// The master's live entries, which are not written but may refer to logged bodies.
@@ -35,6 +36,7 @@ struct FrozenQueue {
     backlog: Frozen,
     marks: Marks,
     suspects: Marks,
+    paused: bool,
 }
 
 impl Durable {
@@ -48,6 +50,7 @@ impl Durable {
             backlog: queue.backlog.freeze(),
             marks: queue.marks,
             suspects: queue.suspects,
+            paused: queue.paused,
         });
         let mut staged: Vec<_> = self.staged.values().copied().collect();
         staged.sort_unstable_by_key(|body| body.id);
@@ -59,6 +62,7 @@ impl Durable {
             branches: self.branches.clone(),
             network: self.network.clone(),
             topology: self.topology.clone(),
+            trail: self.trail.clone(),
             block: self.block,
             held: self.held.clone(),
             pinned,
@@ -88,6 +92,7 @@ impl Checkpoint {
             let id = QueueId(queue.create.queue);
             [Kind::CreateQueue(queue.create.clone())]
                 .into_iter()
+                .chain(queue.paused.then_some(Kind::PauseQueue(pb::PauseQueue { queue: id.0, paused: true })))
                 .chain(queue.marks.positions().map(move |mark| Kind::Mark(mark.in_queue(id))))
                 .chain(queue.suspects.positions().map(move |mark| Kind::Suspect(mark.in_queue(id))))
                 .chain(queue.backlog.entries().map(move |entry| Kind::Enqueue(entry.record(id, false))))
@@ -101,6 +106,7 @@ impl Checkpoint {
             .chain(self.branches.records())
             .chain(self.network.records())
             .chain(self.topology.records())
+            .chain(self.trail.records())
     }
 
     /// Equal states write equal bytes.

@@ -8,6 +8,7 @@ mod checkpoint;
 mod network;
 pub mod salvage;
 mod topology;
+mod trail;
 
 use std::collections::BTreeMap;
 
@@ -20,6 +21,7 @@ pub(crate) use branches::{Branch, Branches, Outcomes};
 pub use checkpoint::Checkpoint;
 pub(crate) use network::{Ended, LinkKey, Network, Received};
 pub(crate) use topology::Topology;
+pub(crate) use trail::Trail;
 
 use crate::audit::Audit;
 use crate::backlog::Backlog;
@@ -38,6 +40,7 @@ pub(crate) struct Durable {
     branches: Branches,
     network: Network,
     topology: Topology,
+    trail: Trail,
     /// The start of the latest block of sequence numbers in use.
     block: Sequence,
     /// Records that take effect with a batch still to come.
@@ -54,6 +57,7 @@ pub(crate) struct StoredQueue {
     pub marks: Marks,
     /// How far earlier masters may have delivered.
     pub suspects: Marks,
+    pub paused: bool,
 }
 
 impl StoredQueue {
@@ -121,6 +125,10 @@ impl Durable {
         &self.topology
     }
 
+    pub fn trail(&self) -> &Trail {
+        &self.trail
+    }
+
     pub fn block(&self) -> Sequence {
         self.block
     }
@@ -157,6 +165,7 @@ impl Durable {
         self.block = self.block.next_block();
         self.staged.clear();
         self.held = Vec::new();
+        self.trail.interrupt();
         for queue in self.queues.values_mut() {
             std::mem::take(&mut queue.marks).positions().for_each(|mark| queue.suspects.raise(mark));
         }
@@ -205,6 +214,7 @@ impl Durable {
                     backlog: Backlog::default(),
                     marks: Marks::default(),
                     suspects: Marks::default(),
+                    paused: false,
                 };
                 self.queues.insert(QueueId(create.queue), queue);
             }
@@ -252,6 +262,9 @@ impl Durable {
                     self.queues.values_mut().for_each(StoredQueue::suspect_all);
                 }
             }
+            Kind::PauseQueue(pause) => self.change(pause.queue, |queue| queue.paused = pause.paused),
+            Kind::Action(action) => self.trail.add(*action),
+            Kind::Progress(progress) => self.trail.advance(progress),
             Kind::Reserve(block) => self.block = self.block.max(Sequence(block)),
         }
         Ok(())

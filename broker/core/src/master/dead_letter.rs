@@ -10,8 +10,10 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::Master;
 use super::dispatch::SLICE;
 use super::job::Job;
+use super::queue::Queue;
 use super::tally::Count;
 use super::timers::Timer;
+use crate::admin::obituary;
 use crate::command::Rejection;
 use crate::destination::NAME_BYTES_MAX;
 use crate::entry::{Body, Entry, QueueId};
@@ -123,8 +125,7 @@ impl Master {
         if target.is_some() {
             self.totals.count(queue, Count::DeadLettered { repeat }, self.now);
         }
-        let origin = queue.filter.is_none().then(|| source.clone());
-        let mut copy_to = target.map(|target| (target, obituary(&entry, origin, cause)));
+        let mut copy_to = target.map(|target| (target, obituary(&entry, queue, cause)));
         let advisories = self.message_advisories(&source, expired, copy_to.is_some());
 
         let mut keeps = None;
@@ -179,8 +180,7 @@ fn individual_queue(prefix: &str, source: &Destination) -> Destination {
     Destination::queue(name)
 }
 
-/// `origin` is `None` for a subscription, whose messages name their own topics.
-fn obituary(entry: &Entry, origin: Option<Destination>, cause: Cause) -> Amendment {
+fn obituary(entry: &Entry, origin: &Queue, cause: Cause) -> Amendment {
     let (failures, expires) = (u32::from(entry.failures), entry.expires().unwrap_or_default().0);
     let (why, deliveries) = match cause {
         Cause::Expired => (format!("Message Expired. Expiration:{expires}"), failures),
@@ -194,16 +194,23 @@ fn obituary(entry: &Entry, origin: Option<Destination>, cause: Cause) -> Amendme
         }
     };
     let mut properties = Properties::default();
-    properties.set("dlqDeliveryFailureCause", Value::Text(why));
-    properties.set("originalDeliveryCount", Value::Int(deliveries.try_into().unwrap_or(i32::MAX)));
+    properties.set(obituary::CAUSE, Value::Text(why));
+    properties.set(obituary::DELIVERIES, Value::Int(deliveries.try_into().unwrap_or(i32::MAX)));
     if expires != 0 {
-        properties.set("originalExpiration", Value::Long(expires as i64));
+        properties.set(obituary::EXPIRATION, Value::Long(expires as i64));
     }
     if !entry.is_persistent() {
-        properties.set("originalDeliveryMode", "NON_PERSISTENT".into());
+        properties.set(obituary::MODE, "NON_PERSISTENT".into());
+    }
+    if let Some(subscription) = origin.definition() {
+        properties.set(obituary::CLIENT_ID, subscription.client_id.as_str().into());
+        properties.set(obituary::SUBSCRIPTION, subscription.name.as_str().into());
     }
     Amendment {
-        original_destination: origin,
+        // A subscription's messages name their own topics.
+        original_destination: origin.filter.is_none().then(|| origin.destination.clone()),
+        // A replay goes where these say, so none from the producer or an earlier death may stay.
+        remove_properties: [obituary::CLIENT_ID, obituary::SUBSCRIPTION].map(str::to_owned).into(),
         expires: Some(None),
         set_properties: properties,
         ..Amendment::default()

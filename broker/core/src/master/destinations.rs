@@ -90,6 +90,7 @@ impl Master {
                 stored.subscription.as_ref().map(|durable| Filter::durable(&stored.destination, durable));
             let mut queue = self.new_queue(stored.destination.clone(), filter, true);
             queue.stock = Stock::over(&stored.backlog);
+            queue.paused = stored.paused;
             adopted.push((id, queue, stored.backlog.earliest_expiry()));
         }
         for (id, queue, expires) in adopted {
@@ -298,6 +299,7 @@ impl Master {
         let Some(queue) = self.queues.get(&id) else { return };
         let in_use = queue.stock.total.messages > 0
             || queue.consumers().next().is_some()
+            || queue.paused
             || self.is_bound(id)
             || self.names.users.contains_key(&queue.destination);
         match self.idle_check_after(in_use, queue.last_used, queue.policy.idle_timeout) {

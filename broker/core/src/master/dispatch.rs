@@ -100,7 +100,7 @@ impl Master {
     }
 
     fn choose(&mut self, id: QueueId) -> Option<Choice> {
-        let queue = self.queues.get_mut(&id)?;
+        let queue = self.queues.get_mut(&id).filter(|queue| !queue.paused)?;
         let exclusive = queue.exclusives.first().map(|member| member.key);
         let rank =
             |choice: &Choice| (choice.entry.position, Reverse(choice.member.priority), choice.member.turn);
@@ -142,6 +142,9 @@ impl Master {
     pub(super) fn deliver_parked(&mut self, key: ConsumerKey) {
         while let Some(consumer) = self.consumers.get_mut(&key).filter(|consumer| consumer.has_credit()) {
             let Some(&Parked { queue, position, starts_group }) = consumer.parked.front() else { return };
+            if self.queues.get(&queue).is_some_and(|source| source.paused) {
+                return;
+            }
             if let Some(source) = self.queues.get_mut(&queue).filter(|source| consumer.is_choked(source)) {
                 source.choked = true;
                 return;

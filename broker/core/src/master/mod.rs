@@ -5,6 +5,7 @@
 //! durability is a [`Waiter`]. Each module beside this one adds one part of the rules to [`Master`].
 
 mod access;
+mod admin;
 mod advisory;
 mod browse;
 mod class;
@@ -50,6 +51,7 @@ use rustc_hash::FxHashMap;
 pub use job::Job;
 pub use survey::{QueueKey, Survey};
 
+use crate::admin::{Objection, OrderId};
 use crate::audit::Audit;
 use crate::command::{Command, ConnectionId, Event, Reply};
 use crate::durable::{Checkpoint, Durable, LinkKey, Outcomes};
@@ -57,6 +59,7 @@ use crate::entry::{Position, QueueId};
 use crate::message::{FormatError, MessageId};
 use crate::settings::Settings;
 use crate::{Effect, Proposal, Refusal, Request, Sequence, Timestamp};
+use admin::Admin;
 use connection::{Connection, Directory};
 use consumer::{Consumer, ConsumerKey};
 use destinations::Names;
@@ -108,6 +111,7 @@ pub(crate) struct Master {
     scheduler: Scheduler,
     network: Network,
     topology: Topology,
+    admin: Admin,
     jobs_running: usize,
     totals: Totals,
 }
@@ -128,6 +132,8 @@ enum Waiter {
     /// The transfers of the link up to this number may be sent.
     Tied(LinkKey, u64),
     Untied(LinkKey, u64),
+    /// An order is answered with this action.
+    Administered(OrderId, Result<u64, Objection>),
 }
 
 /// When a command's reply may go out.
@@ -153,6 +159,7 @@ impl Master {
             outcomes: durable.branches().outcomes.clone(),
             names: Names::new(now + settings.limits.temporary_grace),
             network: Network::new(durable.network(), broker_id),
+            admin: Admin::new(&durable),
             durable,
             settings,
             now,
@@ -359,6 +366,7 @@ impl Master {
             }
             Waiter::Tied(link, number) => self.tied(link, number),
             Waiter::Untied(link, number) => self.untied(link, number),
+            Waiter::Administered(order, outcome) => self.administered(order, outcome),
             Waiter::Forgotten => self.forgetting = false,
         }
     }
@@ -373,6 +381,7 @@ impl Master {
         self.retry_held();
         self.dispatch_awake();
         self.fire_timers();
+        self.cancel_schedules();
         self.run_scheduler();
         self.run_purges();
         self.reserve_numbers();
@@ -394,7 +403,11 @@ impl Master {
     }
 
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        if !self.awake.is_empty() || self.admission.has_retries() || self.can_purge() {
+        if !self.awake.is_empty()
+            || self.admission.has_retries()
+            || self.can_purge()
+            || self.can_cancel_schedules()
+        {
             return Some(self.now);
         }
         [self.timers.next(), self.journal.deadline(), self.next_schedule()].into_iter().flatten().min()

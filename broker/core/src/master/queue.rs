@@ -52,6 +52,8 @@ pub(super) struct Queue {
     /// Dispatch has passed over a bridge because too much is on its way.
     pub choked: bool,
     pub holds_producers: bool,
+    /// By an operator. It gives nothing to consumers or bridges.
+    pub paused: bool,
 }
 
 impl Queue {
@@ -85,6 +87,7 @@ impl Queue {
             awaits_mark: false,
             choked: false,
             holds_producers: false,
+            paused: false,
         }
     }
 

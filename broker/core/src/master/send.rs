@@ -47,8 +47,7 @@ pub(super) enum Plan {
 }
 
 impl Master {
-    pub(super) fn store(&mut self, from: ConnectionId, send: &mut Send) -> Result<Answer, Refusal> {
-        let (envelope, transaction) = (&*send.envelope, send.origin.transaction());
+    pub(super) fn check_size(&self, envelope: &Envelope) -> Result<(), Refusal> {
         let (head, size) = (&envelope.head, envelope.size());
         let limit = self.settings.limits.message_bytes.min(1 << 30);
         if size as u64 > limit + if head.path.is_empty() { 0 } else { FORWARDING_BYTES } {
@@ -56,6 +55,13 @@ impl Master {
                 "the message has {size} bytes; the broker's limit is {limit}"
             )));
         }
+        Ok(())
+    }
+
+    pub(super) fn store(&mut self, from: ConnectionId, send: &mut Send) -> Result<Answer, Refusal> {
+        let (envelope, transaction) = (&*send.envelope, send.origin.transaction());
+        let (head, size) = (&envelope.head, envelope.size());
+        self.check_size(envelope)?;
         let plan = match &send.origin {
             Origin::Client(transaction) => self.plan_send(from, transaction.as_ref(), envelope)?,
             Origin::Bridge(transfer) => self.plan_transfer(from, transfer, head)?.map(Plan::Queues),

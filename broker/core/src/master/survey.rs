@@ -88,7 +88,7 @@ impl Survey<'_> {
             deliveries: queue.deliveries,
             max_messages: limit(queue.policy.max_messages, queue.options().and_then(|it| it.max_length)),
             max_bytes: limit(queue.policy.max_bytes, queue.options().and_then(|it| it.max_length_bytes)),
-            paused: false,
+            paused: queue.paused,
             producers_held: queue.holds_producers && master.admission.holds_sends(),
             obstacle: None,
         };

@@ -190,9 +190,15 @@ impl Master {
             }
             Some(_) => self.fail_if_doomed(&key)?,
         }
-        let Some(transaction) = self.take_transaction(&key) else { return Ok(()) };
+        self.carry_through(&key);
+        Ok(())
+    }
+
+    /// Commits a transaction that may commit.
+    pub(super) fn carry_through(&mut self, key: &TransactionKey) {
+        let Some(transaction) = self.take_transaction(key) else { return };
         // Whatever is durable about it is written first, so that its live messages wait for the commit as well.
-        self.close_out(&key, &transaction, true);
+        self.close_out(key, &transaction, true);
         for (queue, position) in transaction.settlements() {
             if let Some(entry) = self.entry(queue, position) {
                 self.consume(queue, entry);
@@ -211,7 +217,6 @@ impl Master {
             };
             self.carry_out(plan, &head, body);
         }
-        Ok(())
     }
 
     pub(super) fn fail_if_doomed(&mut self, key: &TransactionKey) -> Result<(), Refusal> {

@@ -40,6 +40,10 @@ impl Unsettled {
         self.deliveries
     }
 
+    pub fn places(&self) -> impl Iterator<Item = (QueueId, Position)> {
+        self.list.iter().map(|held| (held.queue, held.position))
+    }
+
     /// Whether anything has been delivered since this was last asked.
     pub fn has_grown(&mut self) -> bool {
         std::mem::replace(&mut self.deliveries_last_asked, self.deliveries) != self.deliveries

@@ -12,7 +12,7 @@ impl Master {
     /// Takes over the branches that earlier masters prepared.
     pub(super) fn adopt_branches(&mut self) {
         for (number, branch) in self.durable.branches().prepared.clone() {
-            let Branch { xid, owner, sends, settlements } = Branch::clone(&branch);
+            let Branch { xid, owner, sends, settlements, .. } = Branch::clone(&branch);
             for &(id, position) in &settlements {
                 if let Some(entry) = self.entry(id, position) {
                     self.with_queue(id, |queue| queue.stock.hold(&entry));
@@ -46,6 +46,7 @@ impl Master {
         let branch = Branch {
             xid,
             owner: transaction.owner.clone(),
+            since: self.now.0,
             sends: transaction.sends.clone(),
             settlements: settlements.collect(),
         };

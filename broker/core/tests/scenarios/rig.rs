@@ -2,9 +2,11 @@
 //! its checkpoint, and drops every body that the checkpoints call dead.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use ferrymq_core::admin::{Action, Objection};
 use ferrymq_core::command::*;
 use ferrymq_core::message::{Envelope, Head, Home, Locator, Message, MessageId, Value};
 use ferrymq_core::settings::{PolicyRule, Settings};
@@ -49,6 +51,8 @@ pub struct Rig {
     pub batches: Vec<usize>,
     pub now: Timestamp,
     pub events: Vec<(ConnectionId, Event<Message>)>,
+    /// To operators' orders.
+    pub answers: BTreeMap<u64, Result<Arc<Action>, Objection>>,
     pub broker_id: String,
     ids: u64,
 }
@@ -130,6 +134,7 @@ impl Rig {
             batches: Vec::new(),
             now: Timestamp(1_700_000_000_000),
             events: Vec::new(),
+            answers: BTreeMap::new(),
             broker_id: format!("id of {}", settings.broker_name),
             ids: 0,
         };
@@ -172,7 +177,7 @@ impl Rig {
         true
     }
 
-    fn read(&self, locator: &Locator) -> Option<Message> {
+    pub fn read(&self, locator: &Locator) -> Option<Message> {
         let home = if locator.home == Home::Log { &self.master.bodies } else { &self.scratch };
         Some(locator.open(locator.ids().map(|id| home.get(&id).cloned()).collect::<Option<_>>()?).unwrap())
     }
@@ -201,6 +206,7 @@ impl Rig {
                         self.tell(connection, event);
                     }
                     Effect::Finished { .. } => {}
+                    Effect::Answer(order, answer) => drop(self.answers.insert(order.0, answer)),
                     Effect::Keep(id, body) => assert!(self.scratch.insert(id.0, body).is_none()),
                     Effect::Release(id) => {
                         assert!(self.scratch.remove(&id.0).is_some(), "{id:?} is released twice")

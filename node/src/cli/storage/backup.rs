@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{SEED_ADVICE, State, counts, go_on, progress_bar, time};
 use crate::cli::Failure;
+use crate::cli::consent::Why;
 use crate::cli::output::{Format, fields};
 use crate::cli::remote::Remote;
 use crate::inventory;
@@ -35,7 +36,13 @@ impl<R: Read> Read for Tee<'_, R> {
     }
 }
 
-pub fn take(remote: &Remote, file: &Path, format: &Format, stop: CancellationToken) -> Result<(), Failure> {
+pub fn take(
+    remote: &Remote,
+    file: &Path,
+    why: &Why,
+    format: &Format,
+    stop: CancellationToken,
+) -> Result<(), Failure> {
     let unwritable =
         |error: io::Error| Failure::new(format!("cannot write {file:?}: {error}; no backup was made"));
     if file.symlink_metadata().is_ok() {
@@ -51,7 +58,7 @@ pub fn take(remote: &Remote, file: &Path, format: &Format, stop: CancellationTok
         .map_err(unwritable)?;
 
     let mut write_error = None;
-    let from = remote.download("/api/v1/backup", stop)?;
+    let from = remote.download(&why.add_to("/api/v1/backup"), stop)?;
     let refused = |error| Failure::new(format!("the broker's stream {error}; no backup was made"));
     let reader =
         Reader::open(Tee { from, copy: draft.as_file(), write_error: &mut write_error }).map_err(refused);

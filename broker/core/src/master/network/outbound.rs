@@ -97,6 +97,17 @@ impl Master {
         self.network.ledgers.get_mut(&link)
     }
 
+    /// Every entry that is tied to a link.
+    pub(in crate::master) fn ties(&self) -> impl Iterator<Item = (&pb::Link, (QueueId, Position))> {
+        self.network.ledgers.values().flat_map(|ledger| {
+            ledger
+                .ties
+                .values()
+                .filter(|tie| !tie.answered)
+                .map(|tie| (&ledger.name, (tie.queue, tie.position)))
+        })
+    }
+
     pub(super) fn adopt_tie(&mut self, link: LinkKey, number: u64, queue: QueueId, position: Position) {
         let Some(addressee) = self.ledger(link).map(|ledger| Addressee::named(&ledger.name.peer)) else {
             return;

@@ -58,6 +58,10 @@ impl Queue {
         self.declared.as_ref().map(|declared| &declared.options)
     }
 
+    pub fn declared_limit(&self) -> Amount {
+        self.options().map_or(Amount { messages: u64::MAX, bytes: u64::MAX }, limit)
+    }
+
     /// The size of the body, where that is what this queue counts and the index has room to remember it.
     fn body_weight(&self, head: &Head) -> Option<u32> {
         self.options()?.max_length_bytes?;

@@ -200,21 +200,29 @@ impl Master {
             Err(Refusal::InvalidDestination(_)) => return Ok(QueueSummary::default()),
             found => found?,
         };
-        let (summary, subscribed) = (self.summary(id), self.subscribed_to(id).collect::<Vec<_>>());
-        // Other protocols have no way to tell a consumer that its queue has gone.
-        let would_starve = |key: &ConsumerKey| {
-            let consumer = &self.consumers[key];
-            consumer.seat.is_none() && consumer.parts.contains(&self.queues[&id].destination)
-        };
+        let summary = self.summary(id);
         let obstacle = match () {
             () if if_unused && summary.consumers > 0 => Some("in use"),
             () if if_empty && summary.messages > 0 => Some("not empty"),
-            () if subscribed.iter().any(would_starve) => Some("in use by a consumer of another protocol"),
+            () if self.would_starve_consumers(id) => Some("in use by a consumer of another protocol"),
             () => None,
         };
         if let Some(obstacle) = obstacle {
             return Err(Refusal::InUse(format!("queue '{name}' in vhost '/' {obstacle}")));
         }
+        self.delete_and_cancel(id);
+        Ok(summary)
+    }
+
+    /// Other protocols have no way to tell a consumer that its queue has gone.
+    pub(in crate::master) fn would_starve_consumers(&self, id: QueueId) -> bool {
+        let mut consumers = self.subscribed_to(id).map(|key| &self.consumers[&key]);
+        consumers.any(|one| one.seat.is_none() && one.parts.contains(&self.queues[&id].destination))
+    }
+
+    /// Deletes the queue, and tells the consumers that can be told.
+    pub(in crate::master) fn delete_and_cancel(&mut self, id: QueueId) {
+        let subscribed: Vec<_> = self.subscribed_to(id).collect();
         self.delete_queue(id);
         for key in subscribed {
             if self.consumers[&key].seat.is_some() {
@@ -222,7 +230,6 @@ impl Master {
                 self.urgently(Waiter::Cancelled(key));
             }
         }
-        Ok(summary)
     }
 
     pub(in crate::master) fn is_bound(&self, id: QueueId) -> bool {
