@@ -125,6 +125,8 @@ pub struct TopicStats {
     pub consumers: u64,
     /// Those that are durable.
     pub subscriptions: u64,
+    /// Those that have no consumer.
+    pub offline: u64,
     pub in_flight: u64,
     pub dequeued: u64,
 }
@@ -150,6 +152,7 @@ pub struct BrokerStats {
     pub exchanges: u64,
     pub schedules: u64,
     pub prepared_transactions: u64,
+    pub oldest_prepared: Option<Duration>,
     pub open_transactions: u64,
     pub held_sends: u64,
     /// What the index of waiting messages takes.

@@ -266,13 +266,11 @@ impl Tls {
         })
     }
 
-    #[allow(dead_code, reason = "for the metrics")]
     pub fn reloads_refused(&self) -> u64 {
         self.reloads_refused.load(Ordering::Relaxed)
     }
 
     /// On listeners.
-    #[allow(dead_code, reason = "for the metrics")]
     pub fn handshakes_failed(&self) -> u64 {
         self.handshakes_failed.load(Ordering::Relaxed)
     }

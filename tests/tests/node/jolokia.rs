@@ -68,6 +68,7 @@ fn classics_attributes_are_read_by_name_by_pattern_and_in_bulk() {
         (format!("/read/{BROKER}/TotalMessageCount"), json!(5)),
         (format!("/read/{BROKER}/Queues/1/objectName"), json!(canonical("orders.eu"))),
         (format!("/read/{BROKER},service=Health/CurrentStatus/"), json!("Good")),
+        (format!("/search/{}?canonicalNaming=false", queue("o*")), json!([orders])),
         (format!("?p=/read/{BROKER}/BrokerName"), json!("test")),
         ("/search/*:destinationName=orders.e%3F,*".to_owned(), json!([canonical("orders.eu")])),
         (

@@ -12,7 +12,7 @@ use crate::stats::{
     BrokerStats, ConnectionStats, ConsumerStats, ExchangeStats, QueueStats, SubscriptionStats, TopicStats,
 };
 use crate::topology::Binding;
-use crate::{Destination, Sequence};
+use crate::{Destination, Sequence, Timestamp};
 
 #[derive(Clone, Copy)]
 pub struct Survey<'a>(pub(crate) &'a Master);
@@ -27,6 +27,8 @@ impl Survey<'_> {
         let Master { durable, admission, totals, names, now, .. } = self.0;
         let schedules = durable.schedules().len() as u64;
         let prepared_transactions = durable.branches().prepared.len() as u64;
+        // Branches are numbered in the order that they were prepared.
+        let prepared = durable.branches().prepared.values().next().map(|branch| branch.since);
         BrokerStats {
             master_for: now.since(totals.since),
             messages: self.0.messages,
@@ -37,6 +39,7 @@ impl Survey<'_> {
             exchanges: self.0.exchange_count() as u64,
             schedules,
             prepared_transactions,
+            oldest_prepared: prepared.map(|since| now.since(Timestamp(since))),
             open_transactions: (self.0.transactions.len() as u64).saturating_sub(prepared_transactions),
             held_sends: admission.held_sends(ConnectionId(0), ConnectionId(u64::MAX)),
             index_bytes: (self.0.messages + schedules) * Limits::INDEX_BYTES_PER_MESSAGE,
@@ -171,6 +174,7 @@ impl Survey<'_> {
         for queue in master.subscriptions_to(&name).iter().filter_map(|id| master.queues.get(id)) {
             stats.consumers += queue.consumer_count() as u64;
             stats.subscriptions += u64::from(queue.durable);
+            stats.offline += u64::from(queue.consumer_count() == 0);
             stats.in_flight += queue.stock.held.messages;
             stats.dequeued += queue.tally.counters.dequeued;
         }

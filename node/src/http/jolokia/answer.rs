@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use super::Fault;
 use super::beans::Bean;
 use super::name::{DOMAIN, Pattern};
-use super::request::{Attributes, Operation, Request};
+use super::request::{Attributes, Config, Operation, Request};
 
 /// For all the requests of one bulk together.
 pub(super) const VALUES_MAX: usize = 500_000;
@@ -22,23 +22,22 @@ impl<'a> Reader<'a> {
 
     pub fn answer(&mut self, request: &Request) -> Result<Value, Fault> {
         self.spend(1)?;
+        let Config { ignore_errors, canonical } = request.config;
         let value = match &request.operation {
             Operation::Version => {
                 let info = json!({ "product": "FerryMQ", "version": env!("CARGO_PKG_VERSION") });
                 json!({ "agent": "1.7.2", "protocol": "7.2", "info": info, "config": {} })
             }
             Operation::Search(pattern) => {
-                let found = Vec::from_iter(self.matching(pattern).map(|bean| bean.name.to_string()));
+                let found = Vec::from_iter(self.matching(pattern).map(|bean| bean.name.written(canonical)));
                 self.spend(found.len())?;
                 found.into()
             }
             Operation::Read(pattern, names) if pattern.has_wildcards => {
-                self.read_many(pattern, names.as_ref())?
+                self.read_many(pattern, names.as_ref(), canonical)?
             }
-            Operation::Read(pattern, names) => {
-                self.read_one(pattern, names.as_ref(), request.ignore_errors)?
-            }
-            Operation::List => return self.list(&request.path),
+            Operation::Read(pattern, names) => self.read_one(pattern, names.as_ref(), ignore_errors)?,
+            Operation::List => return self.list(&request.path, canonical),
         };
         descend(value, &request.path)
     }
@@ -91,12 +90,17 @@ impl<'a> Reader<'a> {
     }
 
     /// A bean gives those of the attributes that it has.
-    fn read_many(&mut self, pattern: &Pattern, names: Option<&Attributes>) -> Result<Value, Fault> {
+    fn read_many(
+        &mut self,
+        pattern: &Pattern,
+        names: Option<&Attributes>,
+        canonical: bool,
+    ) -> Result<Value, Fault> {
         let (mut found, mut matched) = (Map::new(), false);
         for bean in self.matching(pattern) {
             matched = true;
             let values = self.read(bean, names)?;
-            found.extend((!values.is_empty()).then(|| (bean.name.to_string(), values.into())));
+            found.extend((!values.is_empty()).then(|| (bean.name.written(canonical), values.into())));
         }
         match (matched, found.is_empty()) {
             (false, _) => Err(Fault::NoBean(pattern.to_string())),
@@ -107,7 +111,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn list(&mut self, path: &[String]) -> Result<Value, Fault> {
+    fn list(&mut self, path: &[String], canonical: bool) -> Result<Value, Fault> {
         let mut path = path.to_vec();
         let only = path.get(1).map(|list| Pattern::parse(&format!("{DOMAIN}:{list}"))).transpose()?;
         let mut described = Map::new();
@@ -124,9 +128,9 @@ impl<'a> Reader<'a> {
             };
             let attributes = Map::from_iter(self.read(bean, None)?.into_iter().map(describe));
             self.spend(3 * attributes.len())?;
-            described.insert(bean.name.properties(), json!({ "attr": attributes, "desc": "" }));
+            described.insert(bean.name.properties(canonical), json!({ "attr": attributes, "desc": "" }));
             if only.is_some() {
-                path[1] = bean.name.properties();
+                path[1] = bean.name.properties(canonical);
             }
         }
         descend(json!({ DOMAIN: described }), &path)

@@ -1,7 +1,10 @@
 //! The MBeans of ActiveMQ Classic that monitors read, and the attributes of theirs that mean the same here.
 
+use std::time::Duration;
+
 use ferrymq_core::stats::{QueueStats, TopicStats};
 use ferrymq_core::{Destination, DestinationKind};
+use humantime::format_duration;
 use serde_json::{Value, json};
 
 use super::name::{Name, encode};
@@ -36,12 +39,10 @@ impl Whole {
     }
 
     pub fn beans(&self) -> Vec<Bean<'_>> {
-        let broker = || ("brokerName", encode(&self.broker_name));
-        let kind = || ("type", "Broker".to_owned());
         let own = [
-            Bean { name: Name(vec![broker(), kind()]), subject: Subject::Broker(self) },
+            Bean { name: name_under(&self.broker_name, []), subject: Subject::Broker(self) },
             Bean {
-                name: Name(vec![broker(), ("service", "Health".to_owned()), kind()]),
+                name: name_under(&self.broker_name, [("service", "Health")]),
                 subject: Subject::Health(self),
             },
         ];
@@ -56,13 +57,17 @@ impl Whole {
     /// The names of the beans of one kind, as Jolokia gives object names.
     fn names(&self, wanted: impl Fn(&Subject) -> bool) -> Value {
         let beans = self.beans().into_iter().filter(|bean| wanted(&bean.subject));
-        let mut names = Vec::from_iter(beans.map(|bean| bean.name.to_string()));
+        let mut names = Vec::from_iter(beans.map(|bean| bean.name.written(true)));
         names.sort_unstable();
         names.into_iter().map(|name| json!({ "objectName": name })).collect()
     }
 
     fn queues(&self, kind: DestinationKind) -> Value {
         self.names(|subject| matches!(subject, Subject::Queue(queue) if queue.destination.kind == kind))
+    }
+
+    fn count(&self, kind: DestinationKind) -> Value {
+        self.census.over_queues(|queue| (queue.destination.kind == kind).into()).into()
     }
 
     fn subscriptions(&self, active: bool) -> Value {
@@ -80,6 +85,11 @@ impl Whole {
     }
 }
 
+fn name_under<const N: usize>(broker: &str, properties: [(&'static str, &str); N]) -> Name {
+    let all = [("type", "Broker"), ("brokerName", broker)].into_iter().chain(properties);
+    Name(all.map(|(key, value)| (key, encode(value))).collect())
+}
+
 fn destination_name(broker: &str, destination: &Destination) -> Name {
     let kind = match destination.kind {
         DestinationKind::Queue => "Queue",
@@ -87,12 +97,7 @@ fn destination_name(broker: &str, destination: &Destination) -> Name {
         DestinationKind::TemporaryQueue => "TempQueue",
         DestinationKind::TemporaryTopic => "TempTopic",
     };
-    Name(vec![
-        ("brokerName", encode(broker)),
-        ("destinationName", encode(&destination.name)),
-        ("destinationType", kind.to_owned()),
-        ("type", "Broker".to_owned()),
-    ])
+    name_under(broker, [("destinationType", kind), ("destinationName", &destination.name)])
 }
 
 pub(super) struct Bean<'a> {
@@ -112,10 +117,9 @@ impl<'a> Bean<'a> {
     pub fn backlog(broker: &str, stats: &'a QueueStats) -> Self {
         let mut name = destination_name(broker, &stats.destination);
         let Some(own) = &stats.subscription else { return Self { name, subject: Subject::Queue(stats) } };
+        name.0.push(("endpoint", "Consumer".to_owned()));
         name.0.push(("clientId", encode(&own.client_id)));
         name.0.push(("consumerId", encode(&format!("Durable({}:{})", own.client_id, own.name))));
-        name.0.push(("endpoint", "Consumer".to_owned()));
-        name.0.sort_unstable();
         Self { name, subject: Subject::Subscription(stats) }
     }
 
@@ -150,6 +154,9 @@ const BROKER: &[Attribute<Whole>] = &[
     ("Persistent", |_| true.into()),
     // Only the master is asked.
     ("Slave", |_| false.into()),
+    ("Uptime", |it| {
+        format_duration(Duration::from_secs(it.census.broker.master_for.as_secs())).to_string().into()
+    }),
     ("UptimeMillis", |it| (it.census.broker.master_for.as_millis() as u64).into()),
     ("CurrentConnectionsCount", |it| it.census.connections.len().into()),
     ("TotalConsumerCount", |it| it.census.over_connections(|it| it.consumers).into()),
@@ -157,6 +164,9 @@ const BROKER: &[Attribute<Whole>] = &[
     ("TotalMessageCount", |it| {
         it.census.over_queues(|it| if it.subscription.is_none() { size(it) } else { 0 }).into()
     }),
+    ("TotalQueuesCount", |it| it.count(DestinationKind::Queue)),
+    ("TotalTemporaryQueuesCount", |it| it.count(DestinationKind::TemporaryQueue)),
+    ("TotalTopicsCount", |it| it.topics.len().into()),
     ("TotalEnqueueCount", |it| it.census.broker.counters.enqueued.into()),
     ("TotalDequeueCount", |it| it.census.broker.counters.dequeued.into()),
     ("MemoryLimit", |it| it.census.broker.index_limit_bytes.into()),
@@ -218,6 +228,6 @@ const TOPIC: &[Attribute<TopicStats>] = &[
     ("InFlightCount", |it| it.in_flight.into()),
     ("EnqueueCount", |it| it.published.into()),
     ("DequeueCount", |it| it.dequeued.into()),
-    ("ConsumerCount", |it| it.consumers.into()),
+    ("ConsumerCount", |it| (it.consumers + it.offline).into()),
     ("ProducerCount", |it| it.producers.into()),
 ];

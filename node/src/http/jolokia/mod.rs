@@ -7,6 +7,7 @@ mod beans;
 mod name;
 mod request;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -16,14 +17,12 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use ferrymq_core::Destination;
 use ferrymq_core::stats::QueueStats;
-use serde::Deserialize;
 use serde_json::{Value, json};
-use utoipa::IntoParams;
 use utoipa_axum::routes;
 
 use self::answer::{Reader, VALUES_MAX};
 use self::beans::{Bean, Whole};
-use self::request::{Operation, Request};
+use self::request::{Config, Operation, Request};
 use super::{Asked, Named, Routes, View, off_thread};
 
 pub(super) fn routes(routes: Routes) -> Routes {
@@ -38,8 +37,6 @@ pub(super) fn routes(routes: Routes) -> Routes {
 enum Fault {
     #[error("{0}")]
     Invalid(String),
-    #[error("{0:?} is not an object name; write DOMAIN:KEY=VALUE,KEY=VALUE")]
-    MalformedName(String),
     #[error("{0}")]
     NoBean(String),
     #[error("No such attribute: {0}")]
@@ -55,7 +52,6 @@ impl Fault {
     fn describe(&self) -> Value {
         let (status, class) = match self {
             Self::Invalid(_) | Self::TooMuch => (400, "java.lang.IllegalArgumentException"),
-            Self::MalformedName(_) => (400, "javax.management.MalformedObjectNameException"),
             Self::NoBean(_) => (404, "javax.management.InstanceNotFoundException"),
             Self::NoAttribute(_) => (404, "javax.management.AttributeNotFoundException"),
             Self::Forbidden(_) => (403, "java.lang.SecurityException"),
@@ -64,37 +60,29 @@ impl Fault {
     }
 }
 
-/// Jolokia's other parameters only shorten or decorate an answer, and are ignored.
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-struct Options {
-    /// The request, in place of the path.
-    p: Option<String>,
-    /// `true` lets a read of several attributes succeed though some are unknown.
-    #[serde(rename = "ignoreErrors")]
-    ignore_errors: Option<String>,
-}
+/// `p` is a request in place of the path. The others are settings for each request.
+type Options = HashMap<String, String>;
 
 /// Jolokia's `version`, or the request in `p`.
-#[utoipa::path(get, path = "/api/jolokia", tag = "jolokia", params(Options),
+#[utoipa::path(get, path = "/api/jolokia", tag = "jolokia",
     responses((status = 200, description = "A Jolokia answer.", body = Object)))]
 async fn get(view: State<Arc<View>>, options: Asked<Options>) -> Response {
     get_by_path(view, Named(String::new()), options).await
 }
 
 /// One Jolokia request: `read/MBEAN/ATTRIBUTE`, `search/PATTERN`, `list` or `version`.
-#[utoipa::path(get, path = "/api/jolokia/{*request}", tag = "jolokia", params(("request" = String, Path), Options),
+#[utoipa::path(get, path = "/api/jolokia/{*request}", tag = "jolokia", params(("request" = String, Path)),
     responses((status = 200, description = "A Jolokia answer.", body = Object)))]
 async fn get_by_path(
     State(view): State<Arc<View>>,
     Named(path): Named<String>,
     Asked(options): Asked<Options>,
 ) -> Response {
-    serve(&view, request::from_url(options.p.as_ref().unwrap_or(&path)), &options).await
+    serve(&view, request::from_url(options.get("p").unwrap_or(&path)), &options).await
 }
 
 /// One Jolokia request, or an array of them. None can change anything.
-#[utoipa::path(post, path = "/api/jolokia", tag = "jolokia", params(Options), request_body = Value,
+#[utoipa::path(post, path = "/api/jolokia", tag = "jolokia", request_body = Value,
     responses((status = 200, description = "A Jolokia answer, or an array of them.", body = Value)))]
 async fn post(State(view): State<Arc<View>>, Asked(options): Asked<Options>, body: Bytes) -> Response {
     // Clients send any content type.
@@ -107,7 +95,7 @@ async fn post(State(view): State<Arc<View>>, Asked(options): Asked<Options>, bod
 }
 
 /// The same. Some clients add a path, which means nothing.
-#[utoipa::path(post, path = "/api/jolokia/{*request}", tag = "jolokia", params(("request" = String, Path), Options),
+#[utoipa::path(post, path = "/api/jolokia/{*request}", tag = "jolokia", params(("request" = String, Path)),
     request_body = Value,
     responses((status = 200, description = "A Jolokia answer, or an array of them.", body = Value)))]
 async fn post_by_path(view: State<Arc<View>>, options: Asked<Options>, body: Bytes) -> Response {
@@ -117,8 +105,8 @@ async fn post_by_path(view: State<Arc<View>>, options: Asked<Options>, body: Byt
 async fn serve(view: &View, asked: Value, options: &Options) -> Response {
     let is_bulk = asked.is_array();
     let asked = if let Value::Array(bulk) = asked { bulk } else { vec![asked] };
-    let lenient = options.ignore_errors.as_deref() == Some("true");
-    let requests = Vec::from_iter(asked.iter().map(|request| Request::parse(request, lenient)));
+    let config = Config::DEFAULT.with(|key| options.get(key).map(|text| json!(text)));
+    let requests = Vec::from_iter(asked.iter().map(|request| Request::parse(request, config)));
     let queues = named_queues(view, &requests).await;
     let whole = match queues {
         Some(_) => None,

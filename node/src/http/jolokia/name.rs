@@ -14,18 +14,21 @@ pub(super) fn encode(name: &str) -> String {
     name.replace([':', ',', '\'', '"'], "_").replace('?', "&qe;").replace('=', "&amp;").replace('*', "&ast;")
 }
 
-/// The properties of a name in [`DOMAIN`], in the order of their keys. It is displayed in canonical form.
+/// The properties of a name in [`DOMAIN`], in the order that Classic gives them.
 pub(super) struct Name(pub Vec<(&'static str, String)>);
 
 impl Name {
-    pub fn properties(&self) -> String {
-        Vec::from_iter(self.0.iter().map(|(key, value)| format!("{key}={value}"))).join(",")
+    /// The canonical order is that of the keys.
+    pub fn properties(&self, canonical: bool) -> String {
+        let mut properties = Vec::from_iter(&self.0);
+        if canonical {
+            properties.sort_unstable();
+        }
+        Vec::from_iter(properties.into_iter().map(|(key, value)| format!("{key}={value}"))).join(",")
     }
-}
 
-impl fmt::Display for Name {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{DOMAIN}:{}", self.properties())
+    pub fn written(&self, canonical: bool) -> String {
+        format!("{DOMAIN}:{}", self.properties(canonical))
     }
 }
 
@@ -40,7 +43,8 @@ pub(super) struct Pattern {
 
 impl Pattern {
     pub fn parse(text: &str) -> Result<Self, Fault> {
-        let malformed = || Fault::MalformedName(text.to_owned());
+        let malformed =
+            || Fault::Invalid(format!("{text:?} is not an object name; write DOMAIN:KEY=VALUE,KEY=VALUE"));
         let (domain, list) = text.split_once(':').ok_or_else(malformed)?;
         let (mut properties, mut open) = (BTreeMap::new(), false);
         for property in list.split(',') {

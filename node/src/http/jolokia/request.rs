@@ -21,11 +21,32 @@ pub(super) enum Operation {
     List,
 }
 
+/// Jolokia's other settings only shorten or decorate an answer.
+#[derive(Clone, Copy)]
+pub(super) struct Config {
+    /// A read of several attributes succeeds though some are unknown.
+    pub ignore_errors: bool,
+    /// Names have their keys in order.
+    pub canonical: bool,
+}
+
+impl Config {
+    pub const DEFAULT: Self = Self { ignore_errors: false, canonical: true };
+
+    pub fn with(self, setting: impl Fn(&str) -> Option<Value>) -> Self {
+        let flag = |key, default| setting(key).map_or(default, |value| value == true || value == "true");
+        Self {
+            ignore_errors: flag("ignoreErrors", self.ignore_errors),
+            canonical: flag("canonicalNaming", self.canonical),
+        }
+    }
+}
+
 pub(super) struct Request {
     pub operation: Operation,
     /// The way to the part of the answer that is wanted.
     pub path: Vec<String>,
-    pub ignore_errors: bool,
+    pub config: Config,
     /// As the answer repeats it.
     pub echo: Value,
 }
@@ -67,7 +88,7 @@ pub(super) fn from_url(path: &str) -> Value {
         request["mbean"] = json!(mbean);
     }
     if kind == "read"
-        && let Some(names) = segments.next()
+        && let Some(names) = segments.next().filter(|names| names != "*")
     {
         request["attribute"] = if names.contains(',') { names.split(',').collect() } else { json!(names) };
     }
@@ -79,7 +100,7 @@ pub(super) fn from_url(path: &str) -> Value {
 }
 
 impl Request {
-    pub fn parse(request: &Value, ignore_errors: bool) -> Result<Self, Fault> {
+    pub fn parse(request: &Value, config: Config) -> Result<Self, Fault> {
         let fields = Fields::deserialize(request).map_err(|error| Fault::Invalid(error.to_string()))?;
         let kind = fields.kind.to_lowercase();
         if fields.target.is_some() {
@@ -108,8 +129,7 @@ impl Request {
         for key in ["attribute", "path"].into_iter().filter(|key| !request[key].is_null()) {
             echo[key] = request[key].clone();
         }
-        let ignoring = fields.config.as_ref().and_then(|config| config.get("ignoreErrors"));
-        let ignore_errors = ignoring.map_or(ignore_errors, |value| *value == true || *value == "true");
-        Ok(Self { operation, path: segments(&fields.path.unwrap_or_default()), ignore_errors, echo })
+        let config = fields.config.map_or(config, |own| config.with(|key| own.get(key).cloned()));
+        Ok(Self { operation, path: segments(&fields.path.unwrap_or_default()), config, echo })
     }
 }

@@ -34,6 +34,11 @@ pub(super) fn write(sheet: &mut Sheet, census: &Census, links: &[LinkReport]) {
         ("schedules", "Messages that wait for their time", broker.schedules),
         ("open_transactions", "Transactions that have begun", broker.open_transactions),
         ("prepared_transactions", "XA branches that wait for their outcome", broker.prepared_transactions),
+        (
+            "prepared_transaction_oldest_age_seconds",
+            "0 if there is none",
+            broker.oldest_prepared.unwrap_or_default().as_secs(),
+        ),
         ("index_bytes", "Memory for the index of waiting messages", broker.index_bytes),
         ("index_limit_bytes", "The setting limits.index_bytes", broker.index_limit_bytes),
         ("producers_held_by_disk", "1 while producers wait for disk space", broker.disk_full.into()),

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::UNIX_EPOCH;
 
 use ferrymq_cluster::raft;
 
@@ -33,6 +34,17 @@ pub(super) fn write(sheet: &mut Sheet, view: &View) {
         "config_needs_restart",
         "1 if a change waits for a restart",
         is_set(&view.reloads.needs_restart),
+    );
+
+    let expiries = config.tls.expiries().into_iter().map(|(purpose, expiry)| {
+        (labels([("purpose", purpose)]), expiry.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64())
+    });
+    sheet.gauges("certificate_expiry_timestamp_seconds", "When a certificate in use expires", expiries);
+    sheet.counter("tls_handshakes_failed", "On this node's listeners", config.tls.handshakes_failed());
+    sheet.counter(
+        "tls_reloads_refused",
+        "Changed certificates that were not taken",
+        config.tls.reloads_refused(),
     );
 
     let meters = &config.store.meters;
