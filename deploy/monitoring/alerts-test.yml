@@ -88,6 +88,7 @@ tests:
       - {series: ferrymq_dead_lettered_total, values: 0+1x250}
       - {series: ferrymq_dropped_total, values: 0+1x250}
       - {series: ferrymq_prepared_transaction_oldest_age_seconds, values: 0+60x250}
+      - {series: ferrymq_config_refused, values: 1x250}
       - {series: ferrymq_bridge_connecting, values: 1x250}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
@@ -111,3 +112,4 @@ tests:
           - {labels: '{alertname="FerryMQMessagesDropped"}', value: 1}
           - {labels: '{alertname="FerryMQTransactionInDoubt"}', value: 1}
           - {labels: '{alertname="FerryMQBridgeDown"}', value: 1}
+          - {labels: '{alertname="FerryMQConfigRefused"}', value: 1}

@@ -75,6 +75,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The {{ $labels.purpose }} certificate of {{ $labels.instance }} expires within 14 days."
+      - alert: FerryMQConfigRefused
+        expr: ferrymq_config_refused == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has refused its changed configuration, and may not start again with it."
 
   - name: ferrymq-messages
     rules:

@@ -190,7 +190,7 @@ impl Core {
 
     /// `None` unless master.
     pub fn network(&mut self) -> Option<NetworkStats> {
-        self.master().map(|master| master.network_stats())
+        self.master().map(|master| master.network_stats(true))
     }
 
     /// `None` unless master.

@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use ferrymq_broker::Broker;
 use ferrymq_core::Refusal;
-use ferrymq_core::bridge::BridgeCommand;
+use ferrymq_core::bridge::{BridgeCommand, NetworkStats};
 use ferrymq_core::command::{Command, Event, RequestId};
 use ferrymq_proto::bridge::bridge_server::BridgeServer;
 use tokio::sync::watch;
@@ -88,11 +88,20 @@ impl Network {
 
     /// Every link that is configured, has dialed in, or is remembered by the store. `None` unless master.
     pub async fn links(&self) -> Option<Vec<LinkReport>> {
+        Some(self.report(self.broker.network().await?))
+    }
+
+    /// The same without their interest, for those who ask often.
+    pub async fn link_counts(&self) -> Option<Vec<LinkReport>> {
+        Some(self.report(self.broker.survey(|survey| survey.link_counts()).await?))
+    }
+
+    fn report(&self, stats: NetworkStats) -> Vec<LinkReport> {
         let mut entries = self.roster.entries();
         for (bridge, remote) in self.remotes() {
             entries.entry(End::dialed(bridge, remote)).or_default();
         }
-        Some(report::merge(entries, self.broker.network().await?))
+        report::merge(entries, stats)
     }
 
     /// Ends the bridge's links and refuses new ones, through failover too; or allows them again.

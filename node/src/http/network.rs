@@ -98,6 +98,8 @@ impl Network {
     responses((status = 200, description = "The network.", body = Network)))]
 async fn network(State(view): State<Arc<View>>) -> Response {
     let paths = view.broker.survey(|survey| survey.distant_paths()).await;
-    let Some((reports, paths)) = view.network.links().await.zip(paths) else { return view.not_master() };
+    let Some((reports, paths)) = view.network.link_counts().await.zip(paths) else {
+        return view.not_master();
+    };
     Json(Network::new(&view.config.broker.broker_name, reports, &paths)).into_response()
 }

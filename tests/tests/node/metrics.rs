@@ -20,7 +20,7 @@ fn page(node: &Node) -> String {
 }
 
 /// Each series by its name and labels, less the prefix and the broker's label.
-fn scrape(node: &Node) -> BTreeMap<String, f64> {
+pub fn scrape(node: &Node) -> BTreeMap<String, f64> {
     let mut series = BTreeMap::new();
     for line in page(node).lines().filter(|line| !line.starts_with('#')) {
         let (name, value) = line.strip_prefix("ferrymq_").unwrap().rsplit_once(' ').unwrap();

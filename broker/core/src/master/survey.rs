@@ -5,6 +5,7 @@
 
 use super::Master;
 use super::consumer::ConsumerKey;
+use crate::bridge::NetworkStats;
 use crate::command::ConnectionId;
 use crate::entry::{Position, QueueId, RANKS};
 use crate::settings::Limits;
@@ -179,6 +180,11 @@ impl Survey<'_> {
             stats.dequeued += queue.tally.counters.dequeued;
         }
         Some(TopicStats { destination: name, ..stats })
+    }
+
+    /// The links without their interest, which takes long to spell out.
+    pub fn link_counts(self) -> NetworkStats {
+        self.0.network_stats(false)
     }
 
     /// Each from a broker beyond the neighbours to a neighbour. Only consumers there make one known.

@@ -31,7 +31,7 @@ pub(super) fn routes(routes: Routes) -> Routes {
 async fn metrics(State(view): State<Arc<View>>) -> Response {
     let mastered = async {
         let census = Census::take(&view).await?;
-        Some((census, view.broker.topics().await?, view.network.links().await?))
+        Some((census, view.broker.topics().await?, view.network.link_counts().await?))
     };
     let mastered = mastered.await;
     off_thread(move || {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use ferrymq_client::tls::{Authorities, Tls};
 use ferrymq_client::{Client, Message, Options, Subscription};
@@ -82,6 +83,9 @@ fn the_ca_and_every_certificate_rotate_under_load_with_no_election_or_loss() {
     standby.signal(Signal::HUP);
     let refusal = standby.await_log("refused new certificates for peers, and kept those in use");
     assert!(refusal.contains("belongs to no certificate"), "{refusal}");
+    let series = crate::metrics::scrape(standby);
+    let expiry = Duration::from_secs_f64(series["certificate_expiry_timestamp_seconds{purpose=\"peers\"}"]);
+    assert!(series["tls_reloads_refused_total"] > 0.0 && UNIX_EPOCH + expiry > SystemTime::now());
     // A relayed client takes a new handshake between the nodes too.
     for node in cluster.nodes() {
         assert_sends(&urls(node)[0], &new.flags(None));

@@ -292,9 +292,13 @@ impl Master {
         paths.collect::<BTreeSet<_>>().into_iter().cloned().collect()
     }
 
-    pub fn network_stats(&self) -> NetworkStats {
+    pub fn network_stats(&self, with_interest: bool) -> NetworkStats {
         let describe = |ledger: &Ledger| {
-            let learned = ledger.connection.iter().flat_map(|id| &self.network.links[id].learned);
+            let learned = ledger
+                .connection
+                .iter()
+                .filter(|_| with_interest)
+                .flat_map(|id| &self.network.links[id].learned);
             let interest: BTreeSet<_> =
                 learned.filter_map(|key| self.network.interests[key].demand.describe()).collect();
             let duplex = ledger.connection.is_some_and(|id| self.network.links[&id].peering.rules.duplex);
