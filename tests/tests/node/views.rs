@@ -82,6 +82,9 @@ fn a_standby_shows_who_holds_a_message_and_why_the_rest_wait() {
         node.get("/api/v1/history").1.as_array().unwrap().iter().any(|it| it["messages"] == 7)
     });
 
+    succeeds(node, &["queue", "pause", "unwanted"]);
+    assert_eq!(column(&node.get("/api/v1/queues?obstacle=paused").1, "name"), json!(["unwanted"]));
+
     // The next master gives the same number to somebody else.
     succeeds(node, &["cluster", "transfer", &node.name]);
     cluster.await_ready();

@@ -167,6 +167,13 @@ fn a_transfer_in_doubt_goes_nowhere_else_and_its_resend_is_dropped() {
 }
 
 #[test]
+fn a_queue_says_that_it_waits_for_a_bridge() {
+    let (mut net, _) = in_doubt();
+    net[0].wait(11_000);
+    assert_eq!(net[0].stats("q").unwrap().obstacle, Some(ferrymq_core::stats::Obstacle::Bridge));
+}
+
+#[test]
 fn an_operator_resolves_what_is_in_doubt_either_way() {
     for (delivered, left) in [(true, vec![]), (false, vec![("1", 1)])] {
         let (mut net, _) = in_doubt();

@@ -114,6 +114,18 @@ fn a_prepared_branch_outlives_its_master() {
 }
 
 #[test]
+fn the_age_of_a_prepared_branch_runs_on_through_a_failover() {
+    let mut rig = Rig::new();
+    let consumer = begin_move(&mut rig, XA);
+    rig.call(consumer.0, Command::Prepare(XID)).unwrap();
+    rig.wait(3000);
+    rig.fail_over();
+    let totals = rig.core().survey().unwrap().broker();
+    assert_eq!((totals.prepared_transactions, totals.open_transactions), (1, 0));
+    assert_eq!(totals.oldest_prepared.map(|age| age.as_secs()), Some(3));
+}
+
+#[test]
 fn a_replayed_branch_is_absorbed_however_far_it_had_got() {
     for committed in [false, true] {
         let mut rig = Rig::new();
