@@ -133,6 +133,8 @@ impl Relay {
         let mut frame = u16::try_from(offer.encoded_len()).map_err(io::Error::other)?.to_be_bytes().to_vec();
         offer.encode(&mut frame)?;
 
+        // A failover releases every held client at once, and they must not queue up before Raft's calls.
+        let _turn = self.gate.relay_handshakes.acquire().await;
         let mut stream = peer::dial(&self.gate, &self.gate.address_of(&master.name)?, Purpose::Relay).await?;
         stream.write_all(&frame).await?;
         stream.flush().await?;

@@ -16,7 +16,7 @@ use crate::config::Address;
 /// After a failover every client of the broker arrives at once.
 const BACKLOG: u32 = 4096;
 /// Connections taken before waiting for their tasks to start.
-const BURST: u32 = 8;
+const BURST: u32 = 4;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
 const PAUSE_BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
 
@@ -99,7 +99,8 @@ impl Admission {
     /// Leaves a crowd in the kernel's backlog. In the runtime's queue, the heartbeats would wait behind it.
     pub async fn pace(&self) {
         if self.taken.fetch_add(1, Ordering::Relaxed) % BURST == BURST - 1 {
-            tokio::spawn(async {}).await.ok();
+            // By yielding, it passes through a worker's own queue as well as the shared one.
+            tokio::spawn(tokio::task::yield_now()).await.ok();
         }
     }
 

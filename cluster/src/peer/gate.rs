@@ -21,7 +21,7 @@ pub(crate) const FORMAT_LEVEL: u32 = 1;
 
 /// How many distinct warnings are remembered, so as not to repeat them.
 const WARNINGS_MAX: usize = 256;
-const RELAY_HANDSHAKES_AT_ONCE: usize = 64;
+const RELAY_HANDSHAKES_AT_ONCE: usize = 32;
 
 /// Why a call was turned away. Both ends log the text, so it names nodes instead of saying "this".
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

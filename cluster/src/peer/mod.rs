@@ -54,9 +54,6 @@ pub(crate) async fn is_refusing(gate: &Gate, address: &str) -> bool {
 
 /// Connects to `address` ("host:port"), resolving the name afresh. Logs a peer that fails the guard.
 pub(crate) async fn dial(gate: &Gate, address: &str, purpose: Purpose) -> io::Result<PeerStream> {
-    // A failover releases every held client at once, and their handshakes must not queue up before Raft's.
-    let is_costly = purpose == Purpose::Relay && gate.guard.tls.is_some();
-    let _turn = if is_costly { gate.relay_handshakes.acquire().await.ok() } else { None };
     let mut socket = timeout(DIAL_TIMEOUT, gate.host.dial(address)).await??;
     let greeting = async {
         if let Some(tls) = &gate.guard.tls {

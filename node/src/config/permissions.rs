@@ -48,8 +48,6 @@ mod tests {
         let file = |lines| format!("[[user]]\nname = 'app'\npassword = 'p'\n[[permission]]\n{lines}");
         assert!(valid(&file("queue = 'a.>'\nread = ['of no user yet']")).broker.access.has_permissions());
         for (lines, key, remedy) in [
-            ("read = ['a']", "permission", "say what it is for"),
-            ("queue = 'a'", "permission", "grants nothing"),
             ("queue = 'a'\nread = ['a']\ntopic = 'a'", "permission.topic", "one table for each"),
             ("read = ['a']\nqueue = 'orders*'", "permission.queue", "stands alone"),
             ("queue = 'a'\nread = 'a'", "permission.read", "square brackets"),
@@ -58,6 +56,8 @@ mod tests {
         ] {
             assert_refused(&file(lines), key, remedy);
         }
+        assert_refused("permission = [{ read = ['a'] }]", "permission", "say what it is for");
+        assert_refused("permission = [{ queue = 'a' }]", "permission", "grants nothing");
         assert_refused("permission = [{ queue = 'a', read = ['a'] }]", "permission", "add a [[user]]");
     }
 }
