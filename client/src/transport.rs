@@ -55,8 +55,8 @@ pub(crate) enum Fault {
 
 fn with_causes(text: String, source: Option<&(dyn std::error::Error + 'static)>) -> String {
     match std::iter::successors(source, |&error| error.source()).last() {
-        Some(root) => format!("{text}: {root}"),
-        None => text,
+        Some(root) if root.to_string() != text => format!("{text}: {root}"),
+        _ => text,
     }
 }
 
@@ -117,7 +117,7 @@ impl Session {
         });
         let once = tower::service_fn(move |_| {
             std::future::ready(
-                stream.take().map(TokioIo::new).ok_or(io::Error::from(io::ErrorKind::NotConnected)),
+                stream.take().map(TokioIo::new).ok_or_else(|| io::Error::other("the node hung up")),
             )
         });
         let channel = Endpoint::from_shared(format!("http://{node}"))?

@@ -96,7 +96,7 @@ pub(super) fn read(mut table: Table, context: Context) -> Result<Tls> {
         if files.pair.is_none() || files.ca.is_none() {
             let reason =
                 "peers check each other, so they need cert, key and ca; or write peers = false in [tls]";
-            return Err(peers.problem(reason));
+            return Err(table.blame(&["peers"], reason));
         }
         settings.peers = Some((files, names));
     }

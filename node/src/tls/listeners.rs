@@ -11,7 +11,7 @@ use ferrymq_cluster::relay::Client;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::{RootCertStore, ServerConfig};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -111,8 +111,14 @@ impl Listeners {
         }
         let is_required = self.settings.require_certificate.contains(&listener);
         let config = self.current.borrow()[usize::from(is_required)][usize::from(listener == "grpc")].clone();
-        let handshake = TlsAcceptor::from(config).accept(stream).into_fallible();
-        match self.threads.run(async { Ok(handshake.await) }).await.map_err(Refusal::Handshake)? {
+        let handshake = async {
+            // A caller that has tired of waiting for its turn is not worth a signature.
+            if stream.ready(Interest::READABLE).await?.is_read_closed() {
+                return Err(io::Error::other("the client hung up before it was answered"));
+            }
+            Ok(TlsAcceptor::from(config).accept(stream).into_fallible().await)
+        };
+        match self.threads.run(handshake).await.map_err(Refusal::Handshake)? {
             Ok(stream) => Ok(Some(Connection::secured(stream, peer, listener))),
             Err((error, stream)) => {
                 part(stream, "").await;

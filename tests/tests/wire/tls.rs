@@ -7,7 +7,8 @@ use ferrymq_tests::{Certs, Cluster, Node, PATIENCE, Process, java, python, wait_
 
 fn broker(certs: &Certs) -> Cluster {
     certs.run("client app");
-    let builder = Cluster::builder().raft(3).ha("election_timeout = '5s'");
+    let builder =
+        Cluster::builder().raft(3).ha("election_timeout = '5s'\nkeep_alive = '30s'\nhold_timeout = '30s'");
     let cluster = certs.secure(
         builder.config("[[user]]\nname = 'app'\ncertificate = true"),
         "test",

@@ -9,8 +9,8 @@ use ferrymq_tests::{Node, Process, ferrymq};
 
 /// Lets the harness see the nodes.
 const PLAIN_HTTP: &str = "allow_plain = ['http']";
-/// A busy machine then deposes no master.
-const PATIENT: &str = "election_timeout = '5s'";
+/// A busy machine then deposes no master, and drops no client.
+const PATIENT: &str = "election_timeout = '5s'\nkeep_alive = '30s'\nhold_timeout = '30s'";
 
 fn urls(node: &Node) -> [String; 2] {
     [format!("ssl://{}", node.openwire), format!("grpcs://{}", node.grpc)]
