@@ -33,7 +33,7 @@ pub struct Command {
     format: Format,
 }
 
-#[derive(clap::Args)]
+#[derive(Default, PartialEq, clap::Args)]
 struct Listing {
     /// Only actions with this text in their user, action, target, detail, reason or state.
     #[arg(long, value_name = "TEXT")]
@@ -63,6 +63,11 @@ enum Action {
 impl Command {
     pub fn run(self) -> Result<(), Failure> {
         let Self { action, listing, remote, format } = self;
+        if action.is_some() && listing != Listing::default() {
+            return Err(Failure::mistake(
+                "--search, --before and --limit go after `audit` alone, or after `audit list`",
+            ));
+        }
         match action.unwrap_or(Action::List(listing)) {
             Action::List(Listing { search, before, limit }) => {
                 let text = |number: Option<u64>| number.map(|number| number.to_string());

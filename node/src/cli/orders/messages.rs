@@ -91,10 +91,10 @@ fn list<const N: usize>(page: &Value, headings: [&str; N], row: impl Fn(&Value) 
 }
 
 pub fn backlog(page: &Value) -> String {
-    list(page, ["KEY", "ID", "STATE", "ARRIVED", "REDELIVERIES", "BYTES", "BODY"], |one| {
+    list(page, ["KEY", "ID", "STATE", "ARRIVED", "REDELIVERIES", "BYTES", "DETAIL", "BODY"], |one| {
         let [key, id, state, redeliveries, bytes] =
             ["key", "id", "state", "redeliveries", "bytes"].map(|key| one[key].clone());
-        [key, id, state, time(&one["arrived_ms"]), redeliveries, bytes, preview(one)]
+        [key, id, state, time(&one["arrived_ms"]), redeliveries, bytes, holder(one), preview(one)]
     })
 }
 
