@@ -17,7 +17,7 @@ fn both_ends_list_the_link_with_its_interest_and_counts() {
 
     let listed: Value = serde_json::from_str(&order(a.master(), "list --json")).unwrap();
     let expected = json!([{
-        "name": "link", "peer": "b", "dials": true, "state": "up", "error": null,
+        "name": "link", "peer": "b", "dials": true, "duplex": false, "state": "up", "error": null,
         "address": b.master().grpc.to_string(), "interest": ["queue://q"],
         "forwarded": 7, "received": 0, "in_doubt": 0, "duplicates_dropped": 0,
     }]);
