@@ -52,7 +52,7 @@ fn orders_that_cannot_be_carried_out_say_why() {
     let [a, _b] = pair("", "");
     for (arguments, code, words) in [
         ("pause l/i?nk", 4, "there is no bridge \"l/i?nk\""),
-        ("resolve link --yes --peer c --delivered", 1, "never reached"),
+        ("resolve link --yes --peer c --delivered", 4, "never reached"),
         ("resolve link --yes --peer b --delivered", 1, "is up"),
         ("resolve link --yes --peer b", 2, "--delivered|--not-delivered"),
         ("resolve link --yes --peer b --delivered --not-delivered", 2, "cannot be used with"),
