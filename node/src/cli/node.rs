@@ -84,7 +84,17 @@ impl Command {
 
 fn serve(config: Option<PathBuf>, supervised: bool) -> Result<(), Failure> {
     let config = config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
+    abort_on_panic();
     block_on(async { Ok(serve::run(config, signals::hangups()?, signals::stop_request(supervised)?).await?) })
+}
+
+/// A broken invariant in any task stops the node, so that its peers or a restart take over.
+fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
 }
 
 pub(super) fn start_logging(format: LogFormat) -> Result<(), Failure> {
