@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Trie<T> {
-    values: BTreeSet<T>,
-    children: HashMap<Box<str>, Trie<T>>,
+    pub values: BTreeSet<T>,
+    pub children: HashMap<Box<str>, Trie<T>>,
 }
 
 impl<T> Default for Trie<T> {
@@ -22,23 +22,27 @@ fn segments(pattern: &str) -> impl Iterator<Item = &str> {
 
 impl<T: Ord + Copy> Trie<T> {
     pub fn insert(&mut self, pattern: &str, value: T) {
-        segments(pattern)
+        self.insert_at(segments(pattern), value);
+    }
+
+    pub fn remove(&mut self, pattern: &str, value: T) {
+        self.remove_at(&mut segments(pattern), value);
+    }
+
+    pub fn insert_at<'a>(&mut self, segments: impl Iterator<Item = &'a str>, value: T) {
+        segments
             .fold(self, |node, segment| node.children.entry(segment.into()).or_default())
             .values
             .insert(value);
     }
 
-    pub fn remove(&mut self, pattern: &str, value: T) {
-        self.remove_below(&mut segments(pattern), value);
-    }
-
-    fn remove_below(&mut self, segments: &mut dyn Iterator<Item = &str>, value: T) {
+    pub fn remove_at(&mut self, segments: &mut dyn Iterator<Item = &str>, value: T) {
         let Some(segment) = segments.next() else {
             self.values.remove(&value);
             return;
         };
         if let Some(child) = self.children.get_mut(segment) {
-            child.remove_below(segments, value);
+            child.remove_at(segments, value);
             if child.values.is_empty() && child.children.is_empty() {
                 self.children.remove(segment);
             }

@@ -104,7 +104,7 @@ impl Master {
         }
         self.spread(None, Some(topic), &definition);
         let id = self.create_durable_queue(topic, Some(definition));
-        let waiting: Vec<_> = self.subscriber_proxies(name).map(|(_, key)| key).collect();
+        let waiting: Vec<_> = self.subscriber_proxies(name).into_iter().map(|(_, key)| key).collect();
         waiting.into_iter().for_each(|key| self.attach(key, id));
         id
     }
@@ -142,7 +142,7 @@ impl Master {
     pub(super) fn outbid(&mut self, id: QueueId) {
         let Some(own) = self.definition(id) else { return };
         let name = name_of(&own);
-        if self.subscriber_proxies(name).any(|(origin, _)| *origin > *self.settings.broker_name) {
+        if self.subscriber_proxies(name).iter().any(|&(origin, _)| *origin > *self.settings.broker_name) {
             return;
         }
         if let Some(rival) = self.queues.get_mut(&id).and_then(|queue| queue.forwarding.rival_version.take())

@@ -194,10 +194,7 @@ impl Master {
     }
 
     /// Those that stand for a durable subscriber elsewhere, each with its broker.
-    pub(super) fn subscriber_proxies(
-        &self,
-        name: SubscriptionName,
-    ) -> impl Iterator<Item = (&str, ConsumerKey)> {
+    pub(super) fn subscriber_proxies(&self, name: SubscriptionName) -> Vec<(&str, ConsumerKey)> {
         let first = Purpose { queue: Err(name), selector: None, origin: String::new(), hops: 0, alone: None };
         let mut found = Vec::new();
         for link in self.network.links.values() {
@@ -205,7 +202,7 @@ impl Master {
                 link.proxies.queues.range(&first..).take_while(|(purpose, _)| purpose.queue == first.queue);
             found.extend(named.map(|(purpose, &(key, _))| (purpose.origin.as_str(), key)));
         }
-        found.into_iter()
+        found
     }
 
     /// The links that a topic message goes on by.

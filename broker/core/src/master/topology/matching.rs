@@ -1,20 +1,17 @@
 //! Which bindings of a topic or headers exchange a message matches.
 
-use std::collections::{BTreeSet, HashMap};
-
 use crate::Refusal;
 use crate::message::{Properties, Value};
+use crate::trie::Trie;
 
 const MODE: &str = "x-match";
 
 /// The binding keys of a topic exchange: `*` stands for one word, and `#` for any number.
 #[derive(Default)]
-pub(super) struct Patterns {
-    bindings: BTreeSet<u64>,
-    children: HashMap<Box<str>, Patterns>,
-    /// This node is reached by `#`, so it takes any further word.
-    repeats: bool,
-}
+pub(super) struct Patterns(Trie<u64>);
+
+/// A node, and whether it is reached by `#`, so that it takes any further word.
+type Reached<'a> = (&'a Trie<u64>, bool);
 
 /// The empty key has none.
 fn words(key: &str) -> impl Iterator<Item = &str> {
@@ -23,49 +20,31 @@ fn words(key: &str) -> impl Iterator<Item = &str> {
 
 impl Patterns {
     pub fn insert(&mut self, pattern: &str, binding: u64) {
-        let last = words(pattern).fold(self, |node, word| {
-            node.children
-                .entry(word.into())
-                .or_insert_with(|| Self { repeats: word == "#", ..Self::default() })
-        });
-        last.bindings.insert(binding);
+        self.0.insert_at(words(pattern), binding);
     }
 
     pub fn remove(&mut self, pattern: &str, binding: u64) {
-        self.remove_below(&mut words(pattern), binding);
-    }
-
-    fn remove_below(&mut self, words: &mut dyn Iterator<Item = &str>, binding: u64) {
-        let Some(word) = words.next() else {
-            self.bindings.remove(&binding);
-            return;
-        };
-        if let Some(child) = self.children.get_mut(word) {
-            child.remove_below(words, binding);
-            if child.bindings.is_empty() && child.children.is_empty() {
-                self.children.remove(word);
-            }
-        }
+        self.0.remove_at(&mut words(pattern), binding);
     }
 
     /// Follows all patterns at once, so that many `#` cost no backtracking.
     pub fn matching(&self, key: &str) -> impl Iterator<Item = u64> {
-        let mut reached: Vec<_> = self.with_empty_repeats().collect();
+        let mut reached: Vec<_> = with_empty_repeats((&self.0, false)).collect();
         for word in words(key) {
-            let steps = reached.iter().flat_map(|node| {
-                let children = [word, "*"].into_iter().filter_map(|word| node.children.get(word));
-                children.chain(node.repeats.then_some(*node))
+            let steps = reached.iter().flat_map(|&(node, repeats)| {
+                let children = [word, "*"].into_iter().filter_map(|word| node.children.get_key_value(word));
+                children.map(|(word, child)| (child, &**word == "#")).chain(repeats.then_some((node, true)))
             });
-            reached = steps.flat_map(Self::with_empty_repeats).collect();
-            reached.sort_unstable_by_key(|&node| std::ptr::from_ref(node));
-            reached.dedup_by(|a, b| std::ptr::eq(*a, *b));
+            reached = steps.flat_map(with_empty_repeats).collect();
+            reached.sort_unstable_by_key(|&(node, _)| std::ptr::from_ref(node));
+            reached.dedup_by_key(|&mut (node, _)| std::ptr::from_ref(node));
         }
-        reached.into_iter().flat_map(|node| node.bindings.iter().copied())
+        reached.into_iter().flat_map(|(node, _)| node.values.iter().copied())
     }
+}
 
-    fn with_empty_repeats(&self) -> impl Iterator<Item = &Self> {
-        std::iter::successors(Some(self), |node| node.children.get("#"))
-    }
+fn with_empty_repeats(start: Reached<'_>) -> impl Iterator<Item = Reached<'_>> {
+    std::iter::successors(Some(start), |(node, _)| Some((node.children.get("#")?, true)))
 }
 
 /// Whether any one argument is enough, and whether those that start with `x-` count.
@@ -112,6 +91,8 @@ fn widened(value: &Value) -> std::borrow::Cow<'_, Value> {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
 
     fn matches(pattern: &[&str], key: &[&str]) -> bool {
@@ -139,7 +120,7 @@ mod tests {
             assert_eq!(patterns.matching(&key.join(".")).collect::<BTreeSet<_>>(), expected, "{key:?}");
         }
         all.iter().zip(0..).for_each(|(pattern, id)| patterns.remove(&pattern.join("."), id));
-        assert!(patterns.children.is_empty() && patterns.bindings.is_empty());
+        assert!(patterns.0.children.is_empty() && patterns.0.values.is_empty());
     }
 
     #[test]
