@@ -57,7 +57,9 @@ fn backlog(title: &str, builder: Builder) {
         let found = scale::backlog(&cluster, before.0, messages);
         let [resident, peak, restarted] =
             [found.resident_bytes, found.peak_bytes, found.restarted_bytes].map(mib);
-        let failover = found.failover.map_or(String::new(), |gap| format!("failover {gap:.2?}, "));
+        let failover = found
+            .failover
+            .map_or(String::new(), |gap| format!("failover {gap:.2?} ({:.2?} to die), ", found.death));
         println!(
             "{title}: {messages} messages: {resident} resident (peak {peak}); {failover}restart {:.2?}, then {restarted}",
             found.restart

@@ -2,6 +2,7 @@
 
 use std::ops::{Index, IndexMut, Range};
 
+use bytes::{Buf, BufMut};
 use ferrymq_proto::record as pb;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -130,6 +131,9 @@ pub(crate) struct Entry {
     pub failures: u16,
     flags: u16,
 }
+
+/// Part of the stored format.
+pub(crate) const PACKED_BYTES: usize = 40;
 
 const _: () =
     assert!(size_of::<Entry>() == 40, "a backlog costs about 64 bytes a message, the store's share included");
@@ -291,6 +295,27 @@ impl Entry {
             failures: self.failures.into(),
             flags: self.flags.into(),
             marked,
+        }
+    }
+
+    /// Adds it to [`pb::Backlog::entries`].
+    pub fn pack(&self, out: &mut Vec<u8>) {
+        [self.position.0, self.body.0, self.expires].into_iter().for_each(|field| out.put_u64_le(field));
+        [self.size, self.group, self.arrived_seconds].into_iter().for_each(|field| out.put_u32_le(field));
+        [self.failures, self.flags].into_iter().for_each(|field| out.put_u16_le(field));
+    }
+
+    pub fn unpack(packed: &[u8; PACKED_BYTES]) -> Self {
+        let mut fields = packed.as_slice();
+        Self {
+            position: Position(fields.get_u64_le()),
+            body: Sequence(fields.get_u64_le()),
+            expires: fields.get_u64_le(),
+            size: fields.get_u32_le(),
+            group: fields.get_u32_le(),
+            arrived_seconds: fields.get_u32_le(),
+            failures: fields.get_u16_le(),
+            flags: fields.get_u16_le() & !SCRATCH,
         }
     }
 }

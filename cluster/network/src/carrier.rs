@@ -5,9 +5,9 @@
 use std::convert::Infallible;
 
 use ferrymq_broker::{Commands, Events, Link};
-use ferrymq_core::bridge::{Answer, BridgeCommand, Peering, Rules, Signal, signal};
+use ferrymq_core::bridge::{Answer, BridgeCommand, Peering, Rules};
 use ferrymq_core::command::{Client, Command, Delivery, Event, RequestId};
-use ferrymq_core::message::{Envelope, Message};
+use ferrymq_core::message::Message;
 use ferrymq_proto::bridge::Hello;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
@@ -131,7 +131,10 @@ async fn read(
                 Some(Arrival::TooLarge { number, size }) => {
                     let text =
                         format!("a message of {size} bytes is over limits.message_bytes, which is {limit}");
-                    refuse.send(Answer { number, refusal: Some(text) }).await.map_err(|_| Ending::Closed)?;
+                    refuse
+                        .send(Answer { number, refusal: Some(text), more: 0 })
+                        .await
+                        .map_err(|_| Ending::Closed)?;
                     continue;
                 }
             };
@@ -151,7 +154,7 @@ async fn write(
         if packer.is_empty() {
             tokio::select! {
                 event = events.next() => outcome = pack(&mut packer, event.ok_or(Ending::NotMaster)?),
-                Some(refusal) = refusals.recv() => packer.signal(answer(refusal)),
+                Some(refusal) = refusals.recv() => packer.answer(refusal),
                 () = sleep(HEARTBEAT) => {}
             }
         }
@@ -170,11 +173,14 @@ fn pack(packer: &mut Packer, event: Event<Message>) -> Result<(), Ending> {
     match event {
         Event::Signal(signal) => packer.signal(*signal),
         Event::Delivery(Delivery { transfer: Some(transfer), message, .. }) => {
-            packer.forward(*transfer, Envelope::seal(message).into_bytes());
+            packer.forward(*transfer, message.encode());
         }
         Event::Reply { request: Some(RequestId(number)), result } => {
-            packer
-                .signal(answer(Answer { number, refusal: result.err().map(|refusal| refusal.to_string()) }));
+            packer.answer(Answer {
+                number,
+                refusal: result.err().map(|refusal| refusal.to_string()),
+                more: 0,
+            });
         }
         Event::Reply { request: None, result: Err(refusal) } => {
             warn!(reason = ?refusal.to_string(), "ignored a signal from a bridge");
@@ -188,8 +194,4 @@ fn pack(packer: &mut Packer, event: Event<Message>) -> Result<(), Ending> {
         | Event::Held { .. } => {}
     }
     Ok(())
-}
-
-fn answer(answer: Answer) -> Signal {
-    Signal { kind: Some(signal::Kind::Answer(answer)) }
 }

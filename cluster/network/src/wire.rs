@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use bytes::{Bytes, BytesMut};
-use ferrymq_core::bridge::{Signal, Transfer};
+use ferrymq_core::bridge::{Answer, Signal, Transfer, signal};
 use ferrymq_proto::bridge::{Forward, Frame, Item, item};
 use prost::Message as _;
 
@@ -20,13 +20,28 @@ pub(crate) const FRAME_BYTES_MAX: usize = 4 << 20;
 /// Items that wait for a frame.
 #[derive(Default)]
 pub(crate) struct Packer {
-    items: VecDeque<Item>,
+    /// Each with the size that it came with.
+    items: VecDeque<(Item, usize)>,
     bytes: usize,
 }
 
 impl Packer {
     pub fn signal(&mut self, signal: Signal) {
         self.push(item::Kind::Signal(signal));
+    }
+
+    /// Of one transfer. It joins the answer just before it, if that is alike.
+    pub fn answer(&mut self, answer: Answer) {
+        if let Some(Item { kind: Some(item::Kind::Signal(signal)) }) =
+            self.items.back_mut().map(|(item, _)| item)
+            && let Some(signal::Kind::Answer(run)) = &mut signal.kind
+            && (run.number + run.more).checked_add(1) == Some(answer.number)
+            && run.refusal == answer.refusal
+        {
+            run.more += 1;
+        } else {
+            self.signal(Signal { kind: Some(signal::Kind::Answer(answer)) });
+        }
     }
 
     pub fn forward(&mut self, transfer: Transfer, mut message: Bytes) {
@@ -40,8 +55,9 @@ impl Packer {
 
     fn push(&mut self, kind: item::Kind) {
         let item = Item { kind: Some(kind) };
-        self.bytes += item.encoded_len();
-        self.items.push_back(item);
+        let bytes = item.encoded_len();
+        self.bytes += bytes;
+        self.items.push_back((item, bytes));
     }
 
     pub fn is_empty(&self) -> bool {
@@ -56,9 +72,9 @@ impl Packer {
     pub fn frame(&mut self) -> Frame {
         let (mut items, mut bytes) = (Vec::new(), 0);
         while bytes < FRAME_BYTES
-            && let Some(item) = self.items.pop_front()
+            && let Some((item, size)) = self.items.pop_front()
         {
-            bytes += item.encoded_len();
+            bytes += size;
             items.push(item);
         }
         self.bytes -= bytes;
@@ -174,6 +190,21 @@ mod tests {
         let mut packer = Packer::default();
         (0..100).for_each(|number| packer.forward(transfer(number), noise(500)));
         assert_eq!(carry(packer, 500).1, 1);
+    }
+
+    #[test]
+    fn like_answers_to_consecutive_transfers_become_one() {
+        let answer =
+            |number, refusal: Option<&str>, more| Answer { number, refusal: refusal.map(From::from), more };
+        let mut packer = Packer::default();
+        for (number, refusal) in [(1, None), (2, None), (3, None), (4, Some("full")), (5, None), (7, None)] {
+            packer.answer(answer(number, refusal, 0));
+        }
+        let runs = [answer(1, None, 2), answer(4, Some("full"), 0), answer(5, None, 0), answer(7, None, 0)];
+        assert_eq!(
+            carry(packer, 0).0,
+            runs.map(|run| Arrival::Signal(Signal { kind: Some(signal::Kind::Answer(run)) }))
+        );
     }
 
     #[test]

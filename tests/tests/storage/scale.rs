@@ -73,6 +73,8 @@ pub fn compaction(
 pub struct Backlog {
     pub resident_bytes: u64,
     pub peak_bytes: u64,
+    /// From `kill -9` of the master until it has gone. Linux frees its memory before it closes its sockets.
+    pub death: Duration,
     /// From `kill -9` of the master until another confirms a message.
     pub failover: Option<Duration>,
     /// From starting the killed master until it has the whole backlog and, if it is alone, confirms a message.
@@ -90,6 +92,7 @@ pub fn backlog(cluster: &Cluster, held: u64, messages: u64) -> Backlog {
     let probe = |node: &Node| Connection::open(node.openwire).send("probe", 0..1, KIB);
     let killed = Instant::now();
     master.kill();
+    let death = killed.elapsed();
     let failover = (cluster.nodes().len() > 1).then(|| {
         probe(cluster.master());
         killed.elapsed()
@@ -106,6 +109,7 @@ pub fn backlog(cluster: &Cluster, held: u64, messages: u64) -> Backlog {
     Backlog {
         resident_bytes: resident,
         peak_bytes: peak,
+        death,
         failover,
         restart,
         restarted_bytes: resident_bytes(master),

@@ -191,6 +191,12 @@ impl Durable {
                     queue.marks.raise(Position(enqueue.position));
                 }
             }),
+            Kind::Backlog(pb::Backlog { queue, entries }) => {
+                let (entries, []) = entries.as_chunks() else { return Err(FormatError::Unknown("entry")) };
+                self.change(queue, |queue| {
+                    entries.iter().for_each(|entry| queue.backlog.insert(Entry::unpack(entry)))
+                });
+            }
             Kind::Remove(place) => self.change(place.queue, |queue| {
                 queue.backlog.remove(Position(place.position));
             }),

@@ -16,6 +16,13 @@ const ENDED_KEPT: usize = 10_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct LinkKey(pub u64);
 
+impl LinkKey {
+    pub fn tie(self, number: u64, queue: QueueId, position: Position) -> Kind {
+        let place = Some(position.in_queue(queue));
+        Kind::Tie(pb::Tie { link: self.0, number, place, more_positions: Vec::new() })
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Network {
     pub broker_id: String,
@@ -96,19 +103,24 @@ impl Network {
 
     pub(super) fn tie(&mut self, tie: pb::Tie) -> Result<(), FormatError> {
         let place = tie.place.ok_or(FormatError::Unknown("place"))?;
-        self.ties.insert((LinkKey(tie.link), tie.number), (QueueId(place.queue), Position(place.position)));
+        for (step, position) in (0..).zip([place.position].into_iter().chain(tie.more_positions)) {
+            let key = (LinkKey(tie.link), tie.number.saturating_add(step));
+            self.ties.insert(key, (QueueId(place.queue), Position(position)));
+        }
         Ok(())
     }
 
-    pub(super) fn untie(&mut self, tie: &pb::Tie) {
-        self.ties.remove(&(LinkKey(tie.link), tie.number));
+    pub(super) fn untie(&mut self, &pb::Untie { link, first, more }: &pb::Untie) {
+        let run = (LinkKey(link), first)..=(LinkKey(link), first.saturating_add(more));
+        for key in Vec::from_iter(self.ties.range(run).map(|(&key, _)| key)) {
+            self.ties.remove(&key);
+        }
     }
 
     /// The records that rebuild this state.
     pub(super) fn records(&self) -> impl Iterator<Item = Kind> {
-        let ties = self.ties.iter().map(|(&(link, number), &(queue, position))| {
-            Kind::Tie(pb::Tie { link: link.0, number, place: Some(position.in_queue(queue)) })
-        });
+        let ties =
+            self.ties.iter().map(|(&(link, number), &(queue, position))| link.tie(number, queue, position));
         let received = self.received.0.iter().flat_map(|(&source, numbers)| {
             numbers.iter().map(move |(first, last)| {
                 Kind::Received(pb::Received { source, first, more: last - first, floor: 0 })

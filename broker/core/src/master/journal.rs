@@ -11,6 +11,7 @@ use bytes::Bytes;
 use ferrymq_proto::record::{self as pb, record::Kind};
 use prost::Message as _;
 
+use super::network::gather::Gathered;
 use crate::{Proposal, Sequence, Timestamp};
 
 const BATCHES_IN_FLIGHT: usize = 4;
@@ -135,19 +136,22 @@ impl<W> Journal<W> {
 
     fn cut(&mut self) -> Proposal {
         let (mut records, mut bodies, mut bytes, mut whole) = (Vec::new(), Vec::new(), 0, true);
+        let record = |kind| pb::Record { kind: Some(kind) };
+        let mut transfers = Gathered::default();
         while let Some(item) = self.items.pop_front() {
             bytes += item.bytes;
             whole = item.ends_unit;
             let may_split = matches!(item.content, Content::Record(_));
             match item.content {
                 Content::Body(id, body) => bodies.push((id, body)),
-                Content::Record(kind) => records.push(pb::Record { kind: Some(kind) }),
+                Content::Record(kind) => records.extend(transfers.take(kind).map(record)),
             }
             if (whole && (bytes >= BATCH_BYTES || self.continuing)) || (may_split && bytes >= 2 * BATCH_BYTES)
             {
                 break;
             }
         }
+        records.extend(transfers.records().map(record));
         self.queued_bytes -= bytes;
         self.continuing = !whole;
         if whole {

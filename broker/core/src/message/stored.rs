@@ -40,13 +40,8 @@ pub struct Envelope {
 
 impl Envelope {
     pub fn seal(message: Message) -> Self {
-        let Message { head, body } = message;
-        let encoded = pb::Head::from(head.clone());
-        let length = encoded.encoded_len();
-        let mut stored = Vec::with_capacity(prost::length_delimiter_len(length) + length + body.len());
-        encoded.encode_length_delimited(&mut stored).expect("a Vec grows as needed");
-        stored.extend_from_slice(&body);
-        Self { head: head.detach(), stored: stored.into(), mandatory: false, returnable: false }
+        let head = message.head.clone().detach();
+        Self { head, stored: message.encode(), mandatory: false, returnable: false }
     }
 
     /// Asks for a refusal, rather than a new queue or a silent drop, if no queue or subscription would take it.
@@ -113,6 +108,15 @@ impl Locator {
 }
 
 impl Message {
+    pub fn encode(self) -> Bytes {
+        let head = pb::Head::from(self.head);
+        let length = head.encoded_len();
+        let mut stored = Vec::with_capacity(prost::length_delimiter_len(length) + length + self.body.len());
+        head.encode_length_delimited(&mut stored).expect("a Vec grows as needed");
+        stored.extend_from_slice(&self.body);
+        stored.into()
+    }
+
     pub fn decode(mut stored: Bytes) -> Result<Self, FormatError> {
         let length = prost::decode_length_delimiter(&mut stored)?;
         if length > stored.remaining() {

@@ -370,7 +370,11 @@ impl History {
             3..6 if !self.transfers.is_empty() => {
                 let number;
                 (from, number) = self.transfers.remove(self.random.usize(..self.transfers.len()));
-                signal::Kind::Answer(Answer { number, refusal: self.rarely().then(|| "no".into()) })
+                signal::Kind::Answer(Answer {
+                    number,
+                    refusal: self.rarely().then(|| "no".into()),
+                    more: if self.rarely() { u64::MAX } else { 0 },
+                })
             }
             6 => {
                 let subscription = DurableSubscription {

@@ -138,7 +138,7 @@ impl Net {
                     let number = ends[side].transfers.remove(&request.unwrap().0);
                     let refusal = result.err().map(|refusal| refusal.to_string());
                     assert!(number.is_some() || refusal.is_none(), "{refusal:?}");
-                    number.map(|number| signal(signal::Kind::Answer(Answer { number, refusal })))
+                    number.map(|number| signal(signal::Kind::Answer(Answer { number, refusal, more: 0 })))
                 }
                 other => panic!("unexpected {other:?}"),
             };

@@ -6,6 +6,7 @@
 
 mod coverage;
 mod definitions;
+pub(super) mod gather;
 mod inbound;
 mod interest;
 mod outbound;

@@ -142,11 +142,7 @@ impl Master {
             .insert(number, Tie { queue, position, durable, proxy: Some(key), addressee, answered: false });
         let next_to_go = ledger.logged_below == number;
         if durable {
-            self.journal.write(Kind::Tie(pb::Tie {
-                link: link.0,
-                number,
-                place: Some(position.in_queue(queue)),
-            }));
+            self.journal.write(link.tie(number, queue, position));
         }
         if durable || !next_to_go {
             self.urgently(Waiter::Tied(link, number))
@@ -220,7 +216,7 @@ impl Master {
         tie.answered = true;
         let Tie { queue, position, durable, addressee, .. } = *tie;
         if durable {
-            self.journal.write(Kind::Untie(pb::Tie { link: link.0, number, place: None }));
+            self.journal.write(Kind::Untie(pb::Untie { link: link.0, first: number, more: 0 }));
             self.eventually(Waiter::Untied(link, number));
         } else {
             self.untied(link, number);
@@ -247,10 +243,17 @@ impl Master {
         self.ledger(link).map(|ledger| ledger.ties.remove(&number));
     }
 
-    pub(super) fn answered(&mut self, from: ConnectionId, Answer { number, refusal }: Answer) {
+    pub(super) fn answered(&mut self, from: ConnectionId, Answer { number, refusal, more }: Answer) {
         let link = self.network.links[&from].key;
-        let was_sent = self.ledger(link).is_some_and(|ledger| number < ledger.sent_below);
-        let Some((queue, entry)) = was_sent.then(|| self.untie(link, number)).flatten() else { return };
+        let Some(ledger) = self.ledger(link) else { return };
+        let run = ledger.ties.range(number..=number.saturating_add(more)).map(|(&number, _)| number);
+        for number in Vec::from_iter(run.filter(|&number| number < ledger.sent_below)) {
+            self.settle_transfer(link, number, refusal.as_deref());
+        }
+    }
+
+    fn settle_transfer(&mut self, link: LinkKey, number: u64, refusal: Option<&str>) {
+        let Some((queue, entry)) = self.untie(link, number) else { return };
         let Some(ledger) = self.ledger(link) else { return };
         match refusal {
             None => {
