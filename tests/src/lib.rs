@@ -22,7 +22,7 @@ use std::{env, thread};
 
 pub use certs::Certs;
 pub use cluster::{Builder, Cluster, failover_url};
-pub use node::{Node, Port, WATCHER, http_get, http_get_within};
+pub use node::{Node, Port, WATCHER, http_get, http_get_as};
 pub use process::Process;
 pub use proxy::Proxy;
 pub use python::python;

@@ -7,6 +7,7 @@ use std::process::{Command, ExitStatus};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 use tokio::net::TcpSocket;
 
@@ -16,7 +17,6 @@ const HTTP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// For the configuration of a broker whose HTTP port asks for a login: the user that the harness looks on as.
 pub const WATCHER: &str = "[[user]]\nname = 'watcher'\npassword = 'watching'\nrole = 'viewer'";
-const WATCHER_LOGIN: &str = "Basic d2F0Y2hlcjp3YXRjaGluZw==";
 
 /// A loopback port that stays free for as long as this lives, however often a node restarts on it.
 ///
@@ -39,15 +39,16 @@ impl Port {
 
 /// The status code and the body, which is a JSON string if it is not JSON. `None` if there is no answer.
 pub fn http_get(url: &str) -> Option<(u16, Value)> {
-    http_get_within(HTTP_TIMEOUT, url)
+    http_get_as(Some(("watcher", "watching")), HTTP_TIMEOUT, url)
 }
 
-pub fn http_get_within(timeout: Duration, url: &str) -> Option<(u16, Value)> {
-    let request = ureq::get(url)
-        .header("authorization", WATCHER_LOGIN)
-        .config()
-        .proxy(None)
-        .http_status_as_error(false);
+/// `login` is a user and its password.
+pub fn http_get_as(login: Option<(&str, &str)>, timeout: Duration, url: &str) -> Option<(u16, Value)> {
+    let basic = login
+        .map(|(user, password)| format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))));
+    let request =
+        basic.into_iter().fold(ureq::get(url), |request, basic| request.header("authorization", basic));
+    let request = request.config().proxy(None).max_redirects(0).http_status_as_error(false);
     let mut response = request.timeout_global(Some(timeout)).build().call().ok()?;
     let body = response.body_mut().read_to_string().ok()?;
     Some((response.status().as_u16(), serde_json::from_str(&body).unwrap_or(Value::String(body))))

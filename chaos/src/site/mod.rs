@@ -7,7 +7,7 @@ mod target;
 
 use std::time::Duration;
 
-use ferrymq_tests::http_get_within;
+use ferrymq_tests::http_get_as;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -89,8 +89,13 @@ impl Node {
         }
     }
 
+    fn ask_status(&self) -> Option<(u16, Value)> {
+        let login = self.login.as_ref().map(|login| (login.user.as_str(), login.password.as_str()));
+        http_get_as(login, HTTP_TIMEOUT, &format!("http://{}/api/v1/status", self.http))
+    }
+
     pub fn status(&self) -> Option<Value> {
-        let (code, status) = http_get_within(HTTP_TIMEOUT, &format!("http://{}/api/v1/status", self.http))?;
+        let (code, status) = self.ask_status()?;
         (code == 200 && status["role"].is_string()).then_some(status)
     }
 

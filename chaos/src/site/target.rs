@@ -107,6 +107,11 @@ impl Target {
             let unfit = |problem: &str| {
                 Error::Unfit(format!("node {:?} at http://{} {problem}", node.name, node.http))
             };
+            if matches!(node.ask_status(), Some((401 | 403, _))) {
+                return Err(unfit(&format!(
+                    "refuses the login; set `user` to one with a role, and {PASSWORD}"
+                )));
+            }
             let status =
                 node.status().ok_or_else(|| unfit("does not answer; a drill needs every node up"))?;
             if status["node"] != *node.name {

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::process::Command;
 
-use ferrymq_tests::{Cluster, Node, Signal, ferrymq, http_get, wait_for, wait_until};
+use ferrymq_tests::{Cluster, Node, Signal, WATCHER, ferrymq, http_get, wait_for, wait_until};
 use serde_json::Value;
 
 use crate::{Chaos, assert_mentions};
@@ -27,8 +27,8 @@ struct Broker {
 
 impl Broker {
     fn start() -> Self {
-        let cluster =
-            Cluster::builder().raft(3).config("[[user]]\nname = 'drill'\npassword = 'secret'").prepare();
+        let users = format!("[[user]]\nname = 'drill'\npassword = 'secret'\nrole = 'viewer'\n{WATCHER}");
+        let cluster = Cluster::builder().raft(3).config(&users).prepare();
         let shell = |script: &str, node: &str| {
             let mut shell = Command::new("sh");
             shell.args(["-c", script]).env("NODE", node).env("FERRYMQ", ferrymq().get_program());
@@ -117,7 +117,7 @@ fn it_shows_its_commands_and_runs_them_only_after_a_yes() {
     assert_mentions(&refused.exits(2), &shown);
     assert_mentions(&broker.drill(COMMANDS, "partition-master").exits(2), &["needs the command `isolate`"]);
     assert_mentions(&broker.drill(COMMANDS, "power-loss").exits(2), &["only on nodes that this tool starts"]);
-    assert_mentions(&broker.drill_with("wrong", COMMANDS, "all --yes").exits(2), &["no node takes a login"]);
+    assert_mentions(&broker.drill_with("wrong", COMMANDS, "all --yes").exits(2), &["refuses the login"]);
     assert_eq!(pids(), before);
 
     let mut chaos = broker.drill(COMMANDS, "kill-master rolling-restart --duration 0s");
