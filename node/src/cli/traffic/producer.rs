@@ -6,9 +6,10 @@ use std::io::{self, Read};
 use std::time::{Duration, Instant};
 
 use clap::{ArgAction, value_parser};
-use ferrymq_client::{Body, Message};
+use ferrymq_client::{Body, Message, tls};
 use futures_util::future::join_all;
 use percent_encoding::percent_decode_str;
+use ureq::tls::TlsConfig;
 
 use super::{Common, Wire};
 use crate::cli::Failure;
@@ -131,10 +132,20 @@ fn fetch(url: &str) -> io::Result<String> {
     let source: Box<dyn Read> = if let Some(path) = url.strip_prefix("file:") {
         let path = percent_decode_str(path.strip_prefix("//").unwrap_or(path)).decode_utf8_lossy();
         Box::new(File::open(&*path)?)
-    } else if url.starts_with("http://") {
-        Box::new(ureq::get(url).call().map_err(io::Error::other)?.into_body().into_reader())
+    } else if url.starts_with("http://") || url.starts_with("https://") {
+        let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(tls::provider()).build();
+        Box::new(
+            ureq::get(url)
+                .config()
+                .tls_config(tls)
+                .build()
+                .call()
+                .map_err(io::Error::other)?
+                .into_body()
+                .into_reader(),
+        )
     } else {
-        return Err(io::Error::other("write file:PATH or http://HOST/PATH"));
+        return Err(io::Error::other("write file:PATH, http://HOST/PATH or https://HOST/PATH"));
     };
     let text = io::read_to_string(source.take(BODY_BYTES_MAX + 1))?;
     if text.len() as u64 > BODY_BYTES_MAX {
