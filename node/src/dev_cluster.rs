@@ -130,9 +130,10 @@ fn summary(nodes: &[Node]) -> String {
     text += &format!("STOMP clients, bare or over WebSocket, at any of\n\n  {}\n\n", addresses.join("  "));
     let urls: Vec<_> = nodes.iter().map(|node| format!("grpc://{}", node.grpc)).collect();
     text += &format!("and native clients at\n\n  failover:({})\n\n", urls.join(","));
+    text += "Every node serves the console:\n\n";
     for Node { name, log, http, process, .. } in nodes {
         let pid = process.as_ref().and_then(Child::id).unwrap_or_default();
-        text += &format!("  node {name}  pid {pid}  http://{http}/api/v1/status  log {}\n", log.display());
+        text += &format!("  node {name}  pid {pid}  http://{http}/  log {}\n", log.display());
     }
     text + "\nAny user name and password are accepted.\nTo see a failover, kill -9 the master's pid. Ctrl-C stops the broker and keeps its messages.\n"
 }

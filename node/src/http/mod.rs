@@ -9,6 +9,7 @@ mod bridges;
 mod caller;
 mod cluster;
 mod connections;
+mod console;
 mod extract;
 mod forward;
 mod guard;
@@ -118,6 +119,7 @@ struct Routes {
 impl Routes {
     fn all(view: Arc<View>) -> Router {
         let modules = [
+            console::routes,
             status::routes,
             openapi::routes,
             metrics::routes,

@@ -44,7 +44,7 @@ fn start(dir: &Path) -> (Process, Vec<Shown>) {
             name: words[1].to_owned(),
             pid: Pid::from_raw(words[3].parse().unwrap()).unwrap(),
             openwire: address.trim_end_matches(',').parse().unwrap(),
-            status_url: words[4].to_owned(),
+            status_url: format!("{}api/v1/status", words[4]),
         }
     };
     let mut nodes: Vec<_> =

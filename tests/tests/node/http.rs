@@ -73,3 +73,13 @@ fn without_a_quorum_a_node_is_healthy_but_not_ready() {
     wait_until("the master to be missed", || survivor.status()["master"].is_null());
     assert_eq!(["/healthz", "/readyz", "/api/v1/queues"].map(|path| survivor.get(path).0), [200, 503, 503]);
 }
+
+#[test]
+fn the_consoles_files_are_served_and_nothing_beside_them() {
+    let cluster = Cluster::standalone();
+    let node = cluster.master();
+    assert!(node.get("/").1.as_str().is_some_and(|page| page.contains("console/main.js")));
+    let paths =
+        ["/console/main.js", "/console/tsconfig.json", "/console/lib", "/console/%2E%2E/console/main.js"];
+    assert_eq!(paths.map(|path| node.get(path).0), [200, 404, 404, 404]);
+}
