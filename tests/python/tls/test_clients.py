@@ -52,7 +52,7 @@ def test_amqp_external_is_not_offered_without_a_certificate():
 
 
 def test_stomp():
-    received = queue.Queue()
+    received: queue.Queue = queue.Queue()
 
     class Listener(stomp.ConnectionListener):
         def on_message(self, frame):
@@ -73,7 +73,7 @@ def test_stomp():
 def test_stomp_over_websocket(certified, answer):
     socket = websocket.create_connection(f"wss://{HOST}:{port('STOMP')}/", sslopt={"context": context(certified)})
     socket.send("CONNECT\naccept-version:1.2\n\n\0")
-    assert socket.recv().split("\n")[0] == answer
+    assert str(socket.recv()).split("\n")[0] == answer
     socket.close()
 
 
