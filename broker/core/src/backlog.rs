@@ -55,11 +55,7 @@ pub(crate) struct Frozen(Vec<Arc<VecDeque<Entry>>>);
 
 impl Frozen {
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.chunks().flatten()
-    }
-
-    pub fn chunks(&self) -> impl Iterator<Item = &VecDeque<Entry>> {
-        self.0.iter().map(|chunk| &**chunk)
+        self.0.iter().flat_map(|chunk| chunk.iter())
     }
 }
 

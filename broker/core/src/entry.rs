@@ -133,7 +133,7 @@ pub(crate) struct Entry {
 }
 
 /// Part of the stored format.
-pub(crate) const PACKED_BYTES: usize = 40;
+const PACKED_BYTES: usize = 40;
 
 const _: () =
     assert!(size_of::<Entry>() == 40, "a backlog costs about 64 bytes a message, the store's share included");

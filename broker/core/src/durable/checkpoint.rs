@@ -1,6 +1,6 @@
 //! Durable state frozen at one moment, and written out on another thread as the records that rebuild it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::ops::Range;
 
@@ -11,10 +11,11 @@ use super::{Branches, Durable, Network, Schedule, ScheduleKey, Topology, Trail};
 use crate::Sequence;
 use crate::audit::Audit;
 use crate::backlog::Frozen;
-use crate::entry::{Body, Entry, Marks, PACKED_BYTES, QueueId};
+use crate::entry::{Body, Entry, Marks, QueueId};
 use crate::message::FormatError;
 
 const RECORDS_PER_FRAME: usize = 32;
+const ENTRIES_PER_RECORD: usize = 256;
 
 pub struct Checkpoint {
     queues: Vec<FrozenQueue>,
@@ -95,7 +96,7 @@ impl Checkpoint {
                 .chain(queue.paused.then_some(Kind::PauseQueue(pb::PauseQueue { queue: id.0, paused: true })))
                 .chain(queue.marks.positions().map(move |mark| Kind::Mark(mark.in_queue(id))))
                 .chain(queue.suspects.positions().map(move |mark| Kind::Suspect(mark.in_queue(id))))
-                .chain(queue.backlog.chunks().map(move |entries| packed(id, entries)))
+                .chain(packed(id, &queue.backlog))
         });
         [Kind::Reserve(self.block.0)]
             .into_iter()
@@ -149,10 +150,13 @@ impl Checkpoint {
 }
 
 /// Far quicker to write and to read than a record for each entry.
-fn packed(queue: QueueId, entries: &VecDeque<Entry>) -> Kind {
-    let mut bytes = Vec::with_capacity(entries.len() * PACKED_BYTES);
-    entries.iter().for_each(|entry| entry.pack(&mut bytes));
-    Kind::Backlog(pb::Backlog { queue: queue.0, entries: bytes.into() })
+fn packed(queue: QueueId, backlog: &Frozen) -> impl Iterator<Item = Kind> {
+    let mut entries = backlog.entries();
+    std::iter::from_fn(move || {
+        let mut bytes = Vec::new();
+        entries.by_ref().take(ENTRIES_PER_RECORD).for_each(|entry| entry.pack(&mut bytes));
+        (!bytes.is_empty()).then(|| Kind::Backlog(pb::Backlog { queue: queue.0, entries: bytes.into() }))
+    })
 }
 
 fn write_frames(
