@@ -3,8 +3,6 @@ package cases;
 import java.io.InputStream;
 import java.net.URI;
 import java.nio.charset.StandardCharsets;
-import java.util.regex.Matcher;
-import java.util.regex.Pattern;
 import javax.jms.*;
 import kit.Fixture;
 import org.apache.activemq.command.ActiveMQDestination;
@@ -50,10 +48,9 @@ public abstract class Network extends Fixture {
 
     /** Waits until the broker holds this many of the queue's messages, those it has handed out included. */
     static void awaitDepth(int broker, Queue queue, int expected) throws Exception {
-        Pattern entry = Pattern.compile("\\{[^{}]*\"" + Pattern.quote(queue.getQueueName()) + "\"[^{}]*}");
         eventually(expected + " messages at broker " + broker, () -> {
-            Matcher found = entry.matcher(get(broker, "/api/v1/queues"));
-            return expected == (found.find() ? field(found.group(), "ready") + field(found.group(), "in_flight") : 0);
+            String found = get(broker, "/api/v1/queues?name=" + queue.getQueueName());
+            return expected == (found.equals("[]") ? 0 : field(found, "ready") + field(found, "in_flight"));
         });
     }
 
