@@ -91,7 +91,8 @@ BEFORE_LOGIN = {
     "large frame": (struct.pack(">BHI", 1, 0, 100_000), 501),
     "deep table": (raw(1, struct.pack(">HH", 10, 11) + nested(2000), 0), 502),
     "deep login": (method(spec.Connection.StartOk({}, "AMQPLAIN", nested(2000)[4:]), 0), 502),
-    "unknown mechanism": (method(spec.Connection.StartOk({}, "EXTERNAL", ""), 0), 503),
+    "unknown mechanism": (method(spec.Connection.StartOk({}, "GSSAPI", ""), 0), 503),
+    "no certificate": (method(spec.Connection.StartOk({}, "EXTERNAL", ""), 0), 403),
     "no login": (method(spec.Connection.Open("/"), 0), 503),
     "early channel": (method(spec.Channel.Open()), 504),
 }
