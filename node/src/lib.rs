@@ -13,6 +13,7 @@ mod mastership;
 mod reload;
 mod serve;
 mod signals;
+mod systemd;
 mod tls;
 
 pub use cli::main;

@@ -15,6 +15,7 @@ use tokio::time::sleep;
 use tracing::{error, info, warn};
 
 use crate::config::{self, Config, Source};
+use crate::systemd::Systemd;
 
 const LOOK_PAUSE: Duration = Duration::from_millis(500);
 
@@ -43,7 +44,13 @@ struct Reloader {
 }
 
 /// Never returns.
-pub async fn run(config: Config, broker: Broker, outcome: Arc<Outcome>, mut hangups: Signal) {
+pub async fn run(
+    config: Config,
+    broker: Broker,
+    outcome: Arc<Outcome>,
+    mut hangups: Signal,
+    systemd: Systemd,
+) {
     let (file, tls) = (config.source.file.clone(), config.tls.clone());
     let mut taken = (config.source.clone(), tls.first_look);
     let mut last_look = taken.clone();
@@ -63,10 +70,13 @@ pub async fn run(config: Config, broker: Broker, outcome: Arc<Outcome>, mut hang
         };
         if is_asked || (look == last_look && look != taken) {
             taken = look.clone();
-            // Certificates are renewed even while the file has a mistake.
             let certificates = tls.clone();
-            spawn_blocking(move || certificates.reload()).await.ok();
-            reloader.reload(file, if is_asked { "SIGHUP" } else { "a changed file" }).await;
+            let reload = async {
+                // Certificates are renewed even while the file has a mistake.
+                spawn_blocking(move || certificates.reload()).await.ok();
+                reloader.reload(file, if is_asked { "SIGHUP" } else { "a changed file" }).await;
+            };
+            systemd.reloading(reload).await;
         }
         last_look = look;
     }

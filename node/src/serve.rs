@@ -18,6 +18,7 @@ use crate::clients::Clients;
 use crate::config::{Address, Config};
 use crate::listener::{self, BindError};
 use crate::mastership::{self, Mastership, Ports};
+use crate::systemd::Systemd;
 use crate::{http, reload};
 
 /// Open files kept for the store, the peers and HTTP, so that clients cannot starve them.
@@ -83,7 +84,8 @@ pub async fn run(config: Config, hangups: Signal, stop: CancellationToken) -> Re
         sessions: Default::default(),
         reloads: Arc::default(),
     });
-    tokio::spawn(reload::run(config.clone(), broker.clone(), view.reloads.clone(), hangups));
+    let systemd = Systemd::default();
+    tokio::spawn(reload::run(config.clone(), broker.clone(), view.reloads.clone(), hangups, systemd.clone()));
     let api = http::Server::new(view.clone());
     if let Some(listener) = http {
         tokio::spawn(api.clone().listen(listener));
@@ -102,6 +104,9 @@ pub async fn run(config: Config, hangups: Signal, stop: CancellationToken) -> Re
     let relay = log.client_relay(&config);
     let listening = clients.listen(client_ports, relay);
     info!("started");
+    systemd.ready();
+    let seen = view.clone();
+    tokio::spawn(systemd.clone().show_role(config.node.clone(), move || seen.master()));
 
     // Leaving this closes the client ports, so whoever reconnects from now on goes straight to another node.
     tokio::select! {
@@ -113,6 +118,7 @@ pub async fn run(config: Config, hangups: Signal, stop: CancellationToken) -> Re
         error = listening => return Err(error.into()),
         () = stop.cancelled() => {}
     }
+    systemd.stopping();
     let stopping = async {
         broker.retire().await;
         let _ = tokio::join!(log.hand_over(), timeout(FAREWELL, clients.admission.emptied()));

@@ -10,8 +10,9 @@ use super::{Failure, output};
 use crate::config::parse_host;
 use crate::tls::issue::{Authority, Issued};
 
-const DAY: Duration = Duration::from_secs(24 * 3600);
-const CA_DAYS: u32 = 3650;
+pub(super) const DAY: Duration = Duration::from_secs(24 * 3600);
+pub(super) const CA_DAYS: u32 = 3650;
+pub(super) const DAYS: u32 = 730;
 
 #[derive(clap::Args)]
 pub struct Command {
@@ -21,7 +22,7 @@ pub struct Command {
     #[arg(long, global = true, default_value = "certs")]
     dir: PathBuf,
     /// How long the certificates of nodes and clients are valid.
-    #[arg(long, global = true, default_value_t = 730, value_parser = clap::value_parser!(u32).range(1..=CA_DAYS.into()))]
+    #[arg(long, global = true, default_value_t = DAYS, value_parser = clap::value_parser!(u32).range(1..=CA_DAYS.into()))]
     days: u32,
 }
 
@@ -84,15 +85,15 @@ impl Nodes {
     fn issue(&self, authority: &Authority, lifetime: Duration) -> Result<Vec<(String, Issued)>, Failure> {
         let broker = self.broker.trim();
         let one = |(name, hosts): &(String, Vec<_>)| {
-            Ok((format!("{}-{name}", stem(broker)), authority.node(broker, name, hosts, lifetime)?))
+            Ok((node_stem(broker, name), authority.node(broker, name, hosts, lifetime)?))
         };
         self.nodes.iter().map(one).collect()
     }
 }
 
-/// A broker's name as part of a file's.
-fn stem(broker: &str) -> String {
-    broker.replace(|c: char| !c.is_alphanumeric() && c != '_', "-")
+/// The name of a node's two files, without the extension.
+pub(super) fn node_stem(broker: &str, node: &str) -> String {
+    format!("{}-{node}", broker.replace(|c: char| !c.is_alphanumeric() && c != '_', "-"))
 }
 
 impl Command {
@@ -171,9 +172,17 @@ fn save(dir: &Path, made: &[(String, Issued)], refusal: Option<&str>) -> Result<
     saved.map_err(|error| Failure::new(format!("cannot write in {dir:?}: {error}")))
 }
 
+/// The commands with which a Java client trusts the CA in the file `ca`, a word for a shell.
+pub(super) fn trust_store_advice(ca: &str) -> String {
+    format!(
+        "  keytool -importcert -noprompt -alias ferrymq -file {ca} -keystore trust.p12 -storepass changeit\n  \
+         java -Djavax.net.ssl.trustStore=trust.p12 -Djavax.net.ssl.trustStorePassword=changeit ..."
+    )
+}
+
 /// What to do with the files, by the example of `name`.
 fn advice(action: &Action, dir: &Path, name: &str) -> String {
-    let quoted = |file: PathBuf| shlex::try_quote(&file.to_string_lossy()).unwrap_or_default().into_owned();
+    let quoted = output::shell_word;
     let ([ca, _], [cert, key]) = (files(dir, "ca").map(quoted), files(dir, name).map(quoted));
     let table = format!(
         "\nGive each node its own two files and ca.pem, but not ca.key, and add to its configuration:\n\n  \
@@ -182,9 +191,8 @@ fn advice(action: &Action, dir: &Path, name: &str) -> String {
     match action {
         Action::Node { .. } => table,
         Action::Init(_) => format!(
-            "{table}\n\nA Java client connects to ssl://HOST:61616, and trusts the CA with:\n\n  \
-             keytool -importcert -noprompt -alias ferrymq -file {ca} -keystore trust.p12 -storepass changeit\n  \
-             java -Djavax.net.ssl.trustStore=trust.p12 -Djavax.net.ssl.trustStorePassword=changeit ..."
+            "{table}\n\nA Java client connects to ssl://HOST:61616, and trusts the CA with:\n\n{}",
+            trust_store_advice(&ca)
         ),
         Action::Client { users, .. } => format!(
             "\nLet it in, in the configuration of each node:\n\n  [[user]]\n  name = \"{}\"\n  certificate = true\n\n\

@@ -5,6 +5,7 @@ mod certs;
 mod cluster;
 mod consent;
 mod credentials;
+mod init;
 mod node;
 mod orders;
 mod output;
@@ -42,6 +43,8 @@ enum Command {
     Bridge(bridge::Command),
     #[command(flatten)]
     Storage(storage::Command),
+    /// Write the configuration, certificates and first password for the nodes of a new broker.
+    Init(init::Command),
     /// Make a CA, and certificates for nodes and clients.
     Certs(certs::Command),
     /// Print a script that makes a shell complete these commands.
@@ -59,6 +62,7 @@ pub fn main() -> ExitCode {
         Command::Cluster(command) => command.run(),
         Command::Bridge(command) => command.run(),
         Command::Storage(command) => command.run(),
+        Command::Init(command) => command.run(),
         Command::Certs(command) => command.run(),
         Command::Completions { shell } => completions(shell),
     };

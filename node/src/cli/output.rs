@@ -2,6 +2,7 @@
 //!
 //! Names come from the broker's clients, so nothing printed here can steer a terminal.
 
+use std::ffi::OsStr;
 use std::fmt::Display;
 use std::io::{self, Write};
 
@@ -43,6 +44,11 @@ pub fn say(text: impl Display) -> Result<(), Failure> {
         }
         _ => Ok(()),
     }
+}
+
+/// The text as one word of a shell command.
+pub fn shell_word(text: impl AsRef<OsStr>) -> String {
+    shlex::try_quote(&text.as_ref().to_string_lossy()).unwrap_or_default().into_owned()
 }
 
 /// The text on one line, with control characters spelled out.

@@ -21,6 +21,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// For a whole request, and for each piece of a download.
 const PATIENCE: Duration = Duration::from_secs(60);
 const ANSWER_BYTES_MAX: u64 = 256 << 20;
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
+const PROBE_BYTES_MAX: u64 = 256;
 const PIECE_BYTES: usize = 256 << 10;
 const STOP_POLL: Duration = Duration::from_millis(100);
 
@@ -55,7 +57,7 @@ impl Error {
 #[derive(Clone, clap::Args)]
 pub struct Remote {
     /// The address of a node: http://HOST:PORT, or https://.
-    #[arg(long, global = true, default_value = "http://127.0.0.1:8161", value_parser = base_url)]
+    #[arg(long, global = true, env = "FERRYMQ_URL", default_value = "http://127.0.0.1:8161", value_parser = base_url)]
     url: String,
     #[command(flatten)]
     credentials: Credentials,
@@ -102,6 +104,20 @@ impl Remote {
         self.json(response)
     }
 
+    /// Asks a route that answers in a line of text, and refuses with 503.
+    pub fn probe(&self, path: &str) -> Result<String, Error> {
+        let mut response =
+            self.exchange(Method::GET, path, Payload::Json(&Value::Null), Some(PROBE_TIMEOUT))?;
+        let (status, body) = (response.status(), response.body_mut());
+        let is_text = body.mime_type() == Some("text/plain");
+        let text = body.with_config().limit(PROBE_BYTES_MAX).read_to_string().ok().filter(|_| is_text);
+        match (status, text.map(|text| text.trim().to_owned())) {
+            (StatusCode::OK, Some(text)) => Ok(text),
+            (StatusCode::SERVICE_UNAVAILABLE, Some(text)) => Err(Error::Refused { status, text }),
+            _ => Err(Error::Foreign { url: self.url.clone(), status }),
+        }
+    }
+
     /// A POST whose answer takes as long as the node needs to read a backlog.
     pub fn wait_for(&self, path: &str, body: &Value) -> Result<Value, Error> {
         self.json(self.call(Method::POST, path, Payload::Json(body), None)?)
@@ -141,6 +157,24 @@ impl Remote {
         body: Payload,
         limit: Option<Duration>,
     ) -> Result<Response<ureq::Body>, Error> {
+        let response = self.exchange(method, path, body, limit)?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        match self.json(response)?["error"].as_str() {
+            Some(text) => Err(Error::Refused { status, text: text.to_owned() }),
+            None => Err(Error::Foreign { url: self.url.clone(), status }),
+        }
+    }
+
+    fn exchange(
+        &self,
+        method: Method,
+        path: &str,
+        body: Payload,
+        limit: Option<Duration>,
+    ) -> Result<Response<ureq::Body>, Error> {
         let config = ureq::config::Config::builder().proxy(None).max_redirects(0).http_status_as_error(false);
         let config = config.tls_config(self.trust.for_http(&self.url)?);
         let agent = config.timeout_connect(Some(CONNECT_TIMEOUT)).timeout_global(limit).build().new_agent();
@@ -160,15 +194,7 @@ impl Remote {
                     .map(|request| agent.run(request))
             }
         };
-        let response = response.unwrap_or_else(|error| Err(error.into())).map_err(|e| self.unreachable(e))?;
-        let status = response.status();
-        if status.is_success() {
-            return Ok(response);
-        }
-        match self.json(response)?["error"].as_str() {
-            Some(text) => Err(Error::Refused { status, text: text.to_owned() }),
-            None => Err(Error::Foreign { url: self.url.clone(), status }),
-        }
+        response.unwrap_or_else(|error| Err(error.into())).map_err(|error| self.unreachable(error))
     }
 
     fn json(&self, mut response: Response<ureq::Body>) -> Result<Value, Error> {

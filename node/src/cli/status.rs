@@ -1,11 +1,16 @@
-//! The command that asks a node what it is.
+//! The commands that ask a node what it is, and whether it is ready.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
 use super::Failure;
-use super::output::{Format, fields, items};
+use super::output::{Format, fields, items, plain, say};
 use super::pages::age;
 use super::remote::Remote;
+
+const READY_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -16,11 +21,31 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Exit with 0 if a client that connects to a node will be served, or else with 3. Needs no login.
+    Ready {
+        /// The node must also be a caught-up voter, as before the next one is restarted.
+        #[arg(long)]
+        voter: bool,
+        /// Keep asking for this long, such as 30s or 5m.
+        #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = humantime::parse_duration)]
+        wait: Duration,
+        #[command(flatten)]
+        remote: Remote,
+    },
 }
 
 impl Command {
     pub fn run(self) -> Result<(), Failure> {
         match self {
+            Self::Ready { voter, wait, remote } => {
+                let began = Instant::now();
+                loop {
+                    match remote.probe(if voter { "/readyz?voter" } else { "/readyz" }) {
+                        Err(error) if error.may_pass() && began.elapsed() < wait => sleep(READY_PAUSE),
+                        answer => return say(plain(&answer?)),
+                    }
+                }
+            }
             Self::Status { remote, format } => {
                 let answer = remote.get("/api/v1/status")?;
                 format.show(&answer, status)?;

@@ -68,7 +68,7 @@ impl View {
     }
 
     /// The node that serves clients. This one counts only once its broker does.
-    fn master(&self) -> Option<String> {
+    pub fn master(&self) -> Option<String> {
         if self.is_master() {
             return Some(self.config.node.clone());
         }
