@@ -93,7 +93,7 @@ fn safeguards(config: &Config) -> [(&'static str, bool); 3] {
 
 impl Reloader {
     async fn read(&self, file: PathBuf) -> Result<Config, Refused> {
-        let config = spawn_blocking(move || Config::load(&file)).await??;
+        let config = spawn_blocking(move || Config::load_without_certificates(&file)).await??;
         let mut pairs = safeguards(&self.in_force).into_iter().zip(safeguards(&config));
         match pairs.find(|((_, had), (_, has))| *had && !has) {
             Some(((lost, _), _)) => Err(Refused::Opens(lost)),

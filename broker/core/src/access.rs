@@ -37,6 +37,15 @@ pub struct Permission {
     pub admin: Vec<String>,
 }
 
+/// What permissions need to know of one `[[user]]`.
+#[derive(Clone, Debug)]
+pub struct Grantee {
+    pub name: String,
+    pub groups: Vec<String>,
+    /// May dial in as a bridge.
+    pub bridge: bool,
+}
+
 /// With no users, nobody is asked who they are. With no permissions, every user may do everything.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Access {
@@ -47,19 +56,16 @@ pub struct Access {
 #[derive(Debug, PartialEq)]
 pub(crate) struct Rights {
     pub user: String,
+    /// A peer speaks for clients whom this broker has not checked, so no right on a destination implies this.
+    pub bridge: bool,
     /// By resource, then by right.
     granted: [[Trie<()>; 3]; 3],
 }
 
 impl Access {
-    /// Each user comes with its groups.
-    pub fn new<'a>(
-        users: impl IntoIterator<Item = (&'a str, &'a [String])>,
-        permissions: &[Permission],
-    ) -> Self {
-        let compile = |(user, groups): (&str, &[String])| {
-            let rights = (!permissions.is_empty()).then(|| Arc::new(Rights::of(user, groups, permissions)));
-            (user.to_owned(), rights)
+    pub fn new(users: impl IntoIterator<Item = Grantee>, permissions: &[Permission]) -> Self {
+        let compile = |user: Grantee| {
+            (user.name.clone(), (!permissions.is_empty()).then(|| Arc::new(Rights::of(user, permissions))))
         };
         Self { users: users.into_iter().map(compile).collect() }
     }
@@ -83,7 +89,7 @@ impl Access {
 }
 
 impl Rights {
-    fn of(user: &str, groups: &[String], permissions: &[Permission]) -> Self {
+    fn of(Grantee { name, groups, bridge }: Grantee, permissions: &[Permission]) -> Self {
         let mut granted: [[Trie<()>; 3]; 3] = Default::default();
         for Permission { resource, pattern, read, write, admin } in permissions {
             for (right, holders) in [(Right::Read, read), (Right::Write, write), (Right::Admin, admin)] {
@@ -92,7 +98,7 @@ impl Rights {
                 }
             }
         }
-        Self { user: user.to_owned(), granted }
+        Self { user: name, bridge, granted }
     }
 
     /// For a pattern, one permission must cover every name that it could match.

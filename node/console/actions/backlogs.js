@@ -86,13 +86,17 @@ export function remove(where, { ready, in_flight }) {
 
 /** @param {Where} where */
 export function upload(where) {
+  const [dialog] = crypto.getRandomValues(new BigUint64Array(1));
   ask({
     title: "Import messages",
     text: ["Adds the messages of an exported file to ", about(where).name, "."],
     verb: "Import",
     fields: field("File", "file", { type: "file", required: true }),
     run(query, entries) {
-      const options = { query: { ...where, ...query }, file: entries.file("file") };
+      const file = entries.file("file");
+      // Trying again after a failure adds only what is missing.
+      const key = [dialog, file.size, file.lastModified].map((part) => part.toString(16)).join("-");
+      const options = { query: { ...where, ...query, key }, file };
       return act("POST", ["messages", "import"], options, counted("Imported"));
     },
   });

@@ -69,7 +69,7 @@ impl Ha {
     pub(super) fn guard_peer_port(&mut self, tls: &Tls, table: &Table) -> Result<()> {
         let Some(Raft { bind, guard, .. }) = &mut self.raft else { return Ok(()) };
         guard.tls = tls.peers.clone();
-        if bind.is_loopback() || guard.tls.is_some() || guard.secret.is_some() {
+        if bind.is_loopback() || tls.settings.peers.is_some() || guard.secret.is_some() {
             return Ok(());
         }
         let reason = format!(

@@ -30,6 +30,7 @@ pub use self::ha::{Ha, Standby};
 pub use self::listen::{Address, Listen, parse_host};
 use self::reader::{Environment, Problem, Table, Value};
 pub use self::source::Source;
+use self::tls::Certificates;
 pub use self::users::read_password;
 use crate::tls::Tls;
 
@@ -77,10 +78,19 @@ impl Default for Config {
 
 impl Config {
     pub fn load(file: &Path) -> Result<Self, Error> {
+        Self::load_with(file, Certificates::Read)
+    }
+
+    /// For a reload. Certificates are renewed on their own, and a broken one must not keep a user from being removed.
+    pub fn load_without_certificates(file: &Path) -> Result<Self, Error> {
+        Self::load_with(file, Certificates::Unread)
+    }
+
+    fn load_with(file: &Path, certificates: Certificates) -> Result<Self, Error> {
         let text =
             fs::read_to_string(file).map_err(|source| Error::Unreadable { file: file.into(), source })?;
         let source = Source::of(&text, file);
-        Ok(Self { source, ..Self::parse(&text, file, &|name| std::env::var(name).ok())? })
+        Ok(Self { source, ..Self::parse_with(&text, file, &|name| std::env::var(name).ok(), certificates)? })
     }
 
     pub fn stomp(&self) -> ferrymq_stomp::Settings {
@@ -89,6 +99,15 @@ impl Config {
     }
 
     fn parse(text: &str, file: &Path, environment: Environment) -> Result<Self, Error> {
+        Self::parse_with(text, file, environment, Certificates::Read)
+    }
+
+    fn parse_with(
+        text: &str,
+        file: &Path,
+        environment: Environment,
+        certificates: Certificates,
+    ) -> Result<Self, Error> {
         let lines_before = |offset| text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
         let invalid = |Problem { offset, text }| Error::Invalid {
             file: file.into(),
@@ -107,10 +126,10 @@ impl Config {
             invalid(Problem { offset, text: format!("not valid TOML: {}{quote}", error.message()) })
         })?;
         let base = file.parent().unwrap_or(Path::new(""));
-        Self::read(Table::root(document.get_ref(), environment), base).map_err(invalid)
+        Self::read(Table::root(document.get_ref(), environment), base, certificates).map_err(invalid)
     }
 
-    fn read(mut root: Table, base: &Path) -> reader::Result<Self> {
+    fn read(mut root: Table, base: &Path, certificates: Certificates) -> reader::Result<Self> {
         let name = root.read("name", broker_name)?.unwrap_or_else(|| "ferrymq".to_owned());
         let data_dir = base.join(root.read("data_dir", path)?.unwrap_or_else(|| "data".to_owned()));
         let allow_anonymous = root.read("allow_anonymous", Value::boolean)?.unwrap_or(false);
@@ -119,9 +138,9 @@ impl Config {
         broker.policies = root.each("policy", messaging::policy)?;
         broker.virtual_topics.extend(root.each("virtual_topic", messaging::virtual_topic)?);
         broker.composites = root.each("composite", messaging::composite)?;
-        let (users, groups) = users::read(&mut root, base)?;
+        let (users, grantees) = users::read(&mut root, base)?;
         let (users, permissions) = (Arc::new(users), root.each("permission", permissions::read)?);
-        broker.access = Access::new(groups.iter().map(|(user, groups)| (&**user, &**groups)), &permissions);
+        broker.access = Access::new(grantees, &permissions);
         let bridges = bridge::read(&mut root, base, &broker.access)?;
         let mut http_hosts = root.read("http_hosts", host_names)?.unwrap_or_default();
         let origins = root.read("websocket_origins", listen::origins)?;
@@ -143,7 +162,7 @@ impl Config {
         let ha_table = ha.clone();
         let mut ha = ha::read(ha, &listen, base)?;
         let context = tls::Context { base, broker: &name, listen: &listen, ha: &mut ha, bridges: &bridges };
-        let tls = Arc::new(tls::read(tls, context)?);
+        let tls = Arc::new(tls::read(tls, context, certificates)?);
         ha.guard_peer_port(&tls, &ha_table)?;
         tls::check_users(&mut root, &tls)?;
         // A browser shows its certificate for any page.

@@ -1,4 +1,4 @@
-//! `[tls]`: files for every use, and a table for each use that needs others. Reading it reads and checks the files.
+//! `[tls]`: files for every use, and a table for each use that needs others.
 
 use std::path::{Path, PathBuf};
 
@@ -17,6 +17,13 @@ pub(super) struct Context<'a> {
     pub listen: &'a Listen,
     pub ha: &'a mut Ha,
     pub bridges: &'a [Bridge],
+}
+
+/// Whether the files that `[tls]` names are read and checked too.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Certificates {
+    Read,
+    Unread,
 }
 
 /// What one table says. `None` leaves it to `[tls]`, and `Some(None)` is `false`.
@@ -74,7 +81,7 @@ fn section<'a>(table: &mut Table<'a>, key: &'static str) -> Result<(Option<bool>
     }
 }
 
-pub(super) fn read(mut table: Table, context: Context) -> Result<Tls> {
+pub(super) fn read(mut table: Table, context: Context, certificates: Certificates) -> Result<Tls> {
     let Context { base, broker, listen, ha, bridges } = context;
     let (wants_listeners, mut listeners) = section(&mut table, "listeners")?;
     let (wants_peers, mut peers) = section(&mut table, "peers")?;
@@ -122,6 +129,9 @@ pub(super) fn read(mut table: Table, context: Context) -> Result<Tls> {
         }
     }
 
+    if certificates == Certificates::Unread {
+        return Ok(Tls::unloaded(settings));
+    }
     let tls = Tls::load(settings).map_err(|(purpose, error)| table.blame(&[purpose], error))?;
     if let Some((url, current)) = url.zip(tls.database.clone()) {
         url.set_tls(current);

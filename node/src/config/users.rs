@@ -1,11 +1,12 @@
 //! `[[user]]`, and passwords wherever they stand. No message repeats a secret.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
 use ferrymq_broker::{Account, Password, Role, Secret, Users};
+use ferrymq_core::access::Grantee;
 
 use super::reader::{Result, Table, Value};
 
@@ -17,14 +18,14 @@ const KEYS: [[&str; 3]; 2] = [
     ["old_password", "old_password_file", "old_password_hash"],
 ];
 
-/// With each user's groups.
-pub(super) fn read(root: &mut Table, base: &Path) -> Result<(Users, HashMap<String, Vec<String>>)> {
-    let (mut accounts, mut memberships) = (Vec::new(), HashMap::new());
+pub(super) fn read(root: &mut Table, base: &Path) -> Result<(Users, Vec<Grantee>)> {
+    let (mut accounts, mut grantees, mut names) = (Vec::new(), Vec::new(), HashSet::new());
     for mut table in root.each("user", Ok)? {
         let name = table.read("name", Value::text)?;
         let secrets = [secret(&mut table, KEYS[0], base)?, secret(&mut table, KEYS[1], base)?];
         let certificate = table.read("certificate", Value::boolean)?.unwrap_or(false);
         let groups = table.read("groups", super::permissions::groups)?.unwrap_or_default();
+        let bridge = table.read("bridge", Value::boolean)?.unwrap_or(false);
         let role =
             table.read("role", |value| value.choice(&[("viewer", Role::Viewer), ("admin", Role::Admin)]))?;
         table.refuse_unknown()?;
@@ -39,13 +40,14 @@ pub(super) fn read(root: &mut Table, base: &Path) -> Result<(Users, HashMap<Stri
                 table.blame(&["name"], "HTTP logins end a name at its first colon; choose one without")
             );
         }
-        if memberships.insert(name.clone(), groups).is_some() {
+        if !names.insert(name.clone()) {
             return Err(table.blame(&["name"], "an earlier user has this name; give each its own"));
         }
+        grantees.push(Grantee { name: name.clone(), groups, bridge });
         accounts
             .push((name, Account { secrets: secrets.into_iter().flatten().collect(), certificate, role }));
     }
-    Ok((Users::new(accounts), memberships))
+    Ok((Users::new(accounts), grantees))
 }
 
 fn secret(table: &mut Table, keys: [&'static str; 3], base: &Path) -> Result<Option<Secret>> {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use axum::Extension;
 use axum::body::{Body, to_bytes};
 use axum::extract::{Request, State};
-use axum::http::StatusCode;
+use axum::http::{Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::Response;
 use ferrymq_cluster::relay::{Client, Route, Upstream};
@@ -80,9 +80,12 @@ pub(super) async fn to_master(
             Err(_) if is_repeat => view.not_master(),
             Err(_) => return view.not_master(),
         };
-        if repeats == 0
-            || !matches!(response.status(), StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE)
-        {
+        // A deletion that may have happened would be reported as of nothing, or hit what has been made since.
+        let may_repeat = match response.status() {
+            StatusCode::BAD_GATEWAY => head.method != Method::DELETE,
+            status => status == StatusCode::SERVICE_UNAVAILABLE,
+        };
+        if repeats == 0 || !may_repeat {
             return response;
         }
         repeats -= 1;

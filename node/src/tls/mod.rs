@@ -205,6 +205,11 @@ impl Tls {
         Ok(tls)
     }
 
+    /// Says what is configured, and can serve nothing.
+    pub fn unloaded(settings: Settings) -> Self {
+        Self { settings, ..Self::default() }
+    }
+
     /// What `configure` makes of the files, now and after each reload.
     fn follow<T: Send + Sync + 'static>(
         &mut self,

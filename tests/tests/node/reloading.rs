@@ -85,7 +85,7 @@ fn a_bridge_is_held_to_permissions_at_both_ends_and_follows_a_reload() {
     let access = |user: &str, read: &str, write: &str| {
         format!(
             "[[user]]\nname = 'app'\npassword = 'p'\ngroups = ['apps']\n\
-             [[user]]\nname = '{user}'\npassword = 'p'\ngroups = ['bridges']\n\
+             [[user]]\nname = '{user}'\npassword = 'p'\ngroups = ['bridges']\nbridge = true\n\
              [[permission]]\nqueue = '>'\nread = ['apps']\nwrite = ['apps']\nadmin = ['*']\n\
              [[permission]]\nqueue = '{read}'\nread = ['bridges']\n\
              [[permission]]\nqueue = '{write}'\nwrite = ['bridges']\n"

@@ -1,6 +1,6 @@
 //! Permissions, and the ways round them that must be closed. Each user is in the group of its own name.
 
-use ferrymq_core::access::{Access, Permission, Resource};
+use ferrymq_core::access::{Access, Grantee, Permission, Resource};
 use ferrymq_core::command::*;
 use ferrymq_core::message::{Envelope, Message, Value};
 use ferrymq_core::settings::{Composite, Forward, Settings};
@@ -11,6 +11,7 @@ use crate::exchanges::{binding, durable, routed};
 use crate::rig::*;
 
 /// Each grant is a user, some of the letters r, w and a, and `queue://`, `topic://` or `exchange://` with a pattern.
+/// The letter b lets the user dial in as a bridge.
 pub fn access(grants: &[(&str, &str, &str)]) -> Access {
     let permission = |&(user, rights, subject): &(&str, &str, &str)| {
         let (resource, pattern) = subject.split_once("://").unwrap();
@@ -23,11 +24,12 @@ pub fn access(grants: &[(&str, &str, &str)]) -> Access {
             ['r', 'w', 'a'].map(|it| Vec::from_iter(rights.contains(it).then(|| user.into())));
         Permission { resource, pattern: pattern.into(), read, write, admin }
     };
-    let users = Vec::from_iter(grants.iter().map(|(user, ..)| (*user, [(*user).to_owned()])));
-    Access::new(
-        users.iter().map(|(user, groups)| (*user, &groups[..])),
-        &Vec::from_iter(grants.iter().map(permission)),
-    )
+    let grantee = |&(user, ..): &(&str, &str, &str)| Grantee {
+        name: user.into(),
+        groups: vec![user.into()],
+        bridge: grants.iter().any(|&(holder, rights, _)| holder == user && rights.contains('b')),
+    };
+    Access::new(grants.iter().map(grantee), &Vec::from_iter(grants.iter().map(permission)))
 }
 
 pub fn as_user(user: &str) -> impl FnOnce(&mut Client) {

@@ -6,6 +6,7 @@ use ferrymq_core::admin::*;
 use ferrymq_core::command::*;
 use ferrymq_core::message::{Envelope, Extras, Message, Value};
 use ferrymq_core::settings::WhenFull;
+use ferrymq_core::{Destination, DestinationKind};
 
 use crate::operator::*;
 use crate::rig::*;
@@ -207,4 +208,30 @@ fn a_schedule_is_cancelled_even_if_it_has_had_a_turn_since_it_was_listed() {
     rig.wait(20_000);
     assert_eq!(texts(&rig.drain("q")), ["soon", "tick"]);
     assert_eq!(rig.stored_bodies(), 0);
+}
+
+#[test]
+fn the_key_of_a_repeating_schedule_outlasts_its_turns() {
+    let mut rig = Rig::new();
+    let periodic = tagged(queue("q"), "tick", "AMQ_SCHEDULED_PERIOD", Value::Long(1000));
+    rig.send_all([with(periodic, |head| head.properties.set("AMQ_SCHEDULED_REPEAT", Value::Int(-1)))]);
+    let before = rig.search(&Scope::Schedules, &Filter::default()).remove(0).0;
+    rig.wait(2500);
+    let mut walk = rig.index().walk(&Scope::Schedules).unwrap().only(&[before.place]).unwrap();
+    let after = rig.index().list(&mut walk, 10);
+    assert!(after.len() == 1 && after[0].locator == before.locator && after[0].place != before.place);
+}
+
+#[test]
+fn a_persistent_message_is_not_moved_to_where_a_failover_would_lose_it() {
+    let mut rig = Rig::new();
+    let owner = rig.connect_as(|_| {});
+    let temporary = Destination::new(DestinationKind::TemporaryQueue, "brief");
+    rig.call(owner, Command::CreateDestination(temporary)).unwrap();
+    rig.send_all([message(queue("q"), "kept"), fleeting(queue("q"), "moved")]);
+    let action = rig.sweep(&moving("q", "brief"));
+    assert_eq!(tally(&action), (State::Done, 1, 1));
+    assert!(action.note.contains("would not outlast a failover"), "{}", action.note);
+    rig.fail_over();
+    assert_eq!(texts(&rig.drain("q")), ["kept"]);
 }

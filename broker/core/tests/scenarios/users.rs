@@ -185,10 +185,11 @@ fn a_bridge_takes_and_brings_only_what_its_user_may() {
     let mut net = Net::new(&[[0, 1]], &rules(1));
     net.cut(0);
     let grants = [
-        ("spoke", "w", "queue://up.>"),
+        ("spoke", "wb", "queue://up.>"),
         ("spoke", "r", "queue://down.>"),
         ("spoke", "r", "topic://open"),
-        ("eve", "r", "queue://eve"),
+        ("eve", "rb", "queue://eve"),
+        ("app", "rwa", "topic://>"),
     ];
     net[1].regrant(&grants);
     net.bridges[0].user = Some("spoke");
@@ -212,4 +213,6 @@ fn a_bridge_takes_and_brings_only_what_its_user_may() {
     net.fail_over(1);
     net.bridges[0].user = Some("eve");
     denied(net.connect(0), "another user's bridge");
+    net.bridges[0].user = Some("app");
+    denied(net.connect(0), "may not connect as a bridge");
 }

@@ -19,6 +19,8 @@ use crate::cli::remote::Remote;
 use crate::cli::storage::{progress_bar, stoppable};
 
 const PIECE_BYTES: usize = 256 << 10;
+/// How many outages an import sits out.
+const OUTAGES_MAX: u32 = 20;
 const PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Debug, thiserror::Error)]
@@ -97,19 +99,26 @@ pub fn import(
     let path = why.add_to(&format!("/api/v1/messages/import?{}", query(fields)));
     // A wrong address fails here at once, and is not taken for a failover.
     remote.get("/api/v1/status")?;
-    let mut troubled = None;
+    let mut outages = 0;
     let failure = loop {
         match remote.upload(&path, archive::MEDIA_TYPE, &mut open("importing")?) {
             Ok(action) => return audit::follow(remote, format, action),
             // The key keeps what has arrived from being stored again.
-            Err(error)
-                if error.may_pass() && troubled.get_or_insert_with(Instant::now).elapsed() < OUTAGE_MAX =>
-            {
-                sleep(PAUSE)
-            }
+            Err(error) if error.may_pass() && outages < OUTAGES_MAX && master_returns(remote) => outages += 1,
             Err(error) => break Failure::from(error),
         }
     };
     let advice = format!("\nTo add only what is missing, run the command again with --resume {key}");
     Err(Failure { text: failure.text + &advice, ..failure })
+}
+
+fn master_returns(remote: &Remote) -> bool {
+    let since = Instant::now();
+    while since.elapsed() < OUTAGE_MAX {
+        sleep(PAUSE);
+        if !remote.get("/api/v1/audit?limit=1").is_err_and(|error| error.may_pass()) {
+            return true;
+        }
+    }
+    false
 }

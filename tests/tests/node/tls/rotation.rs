@@ -83,6 +83,10 @@ fn the_ca_and_every_certificate_rotate_under_load_with_no_election_or_loss() {
     standby.signal(Signal::HUP);
     let refusal = standby.await_log("refused new certificates for peers, and kept those in use");
     assert!(refusal.contains("belongs to no certificate"), "{refusal}");
+    // The rest of the file still counts.
+    wait_until("a reload after the refusal", || {
+        standby.log().split_once(&refusal).is_some_and(|(_, rest)| rest.contains("reloaded users"))
+    });
     let series = crate::metrics::scrape(standby);
     let expiry = Duration::from_secs_f64(series["certificate_expiry_timestamp_seconds{purpose=\"peers\"}"]);
     assert!(series["tls_reloads_refused_total"] > 0.0 && UNIX_EPOCH + expiry > SystemTime::now());

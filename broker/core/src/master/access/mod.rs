@@ -73,6 +73,9 @@ impl Master {
             Command::Bridge(BridgeCommand::SetPaused { .. } | BridgeCommand::Resolve { .. }) => {
                 Err(rights.denied("may not operate bridges"))
             }
+            Command::Bridge(BridgeCommand::Join(peering)) if !peering.dialed && !rights.bridge => {
+                Err(rights.denied("may not connect as a bridge; give that [[user]] bridge = true"))
+            }
             // Judged where they take effect, by what they turn out to reach.
             Command::Send { .. }
             | Command::Recover

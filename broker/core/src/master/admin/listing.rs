@@ -1,5 +1,6 @@
 //! Takes the next slice of a walk from the index. It changes nothing.
 
+use std::collections::BTreeSet;
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -59,6 +60,7 @@ impl Master {
         let (after, until) = (walk.after.map(|place| place.0), walk.until);
         let mut rest: Box<dyn Iterator<Item = Listed> + '_> = match (&mut walk.only, walk.extent) {
             (Some(only), _) => {
+                self.follow_schedules(only);
                 Box::new(std::iter::from_fn(|| only.pop_first()).filter_map(|place| self.listed(place)))
             }
             (_, Extent::Queue(id)) => Box::new(self.entries(id, after, until)),
@@ -86,6 +88,22 @@ impl Master {
         }
         walk.after = slice.last().map(|last| last.place).or(walk.after);
         slice
+    }
+
+    /// A schedule that repeats has another time after each turn, and the same body.
+    pub(super) fn follow_schedules(&self, places: &mut BTreeSet<Place>) {
+        let (schedules, mut moved_on) = (self.durable.schedules(), BTreeSet::new());
+        places.retain(|place| match place.0 {
+            Spot::Schedule(key) if !schedules.contains_key(&key) => {
+                moved_on.insert(key.1);
+                false
+            }
+            _ => true,
+        });
+        if !moved_on.is_empty() {
+            let found = schedules.keys().filter(|(_, body)| moved_on.contains(body));
+            places.extend(found.map(|&key| Place(Spot::Schedule(key))));
+        }
     }
 
     pub(super) fn view(&self, id: QueueId) -> Option<View<'_>> {

@@ -40,6 +40,12 @@ impl Master {
             (Some(Claim::Held), _) => Some("it is in flight".to_owned()),
             (None, Fate::Delete) => None,
             (None, Fate::Stay(why)) => Some((*why).to_owned()),
+            (None, Fate::Go { to, replayed: false, .. })
+                if view.is_durable(position)
+                    && self.find_queue(to).is_ok_and(|id| !self.queues[&id].durable) =>
+            {
+                Some(format!("it is persistent, and {:?} would not outlast a failover", to.to_string()))
+            }
             (None, Fate::Go { to, cargo, .. }) => self.unfit(to, cargo.head()),
         };
         obstacle.map_or(Verdict::Take(id, entry), Verdict::Skip)
@@ -219,20 +225,14 @@ impl Master {
         }
         let (id, action, parcels) = self.admin.cancellations.remove(0);
         let outcome = self.step(action, |master, progress| {
-            let schedules = master.durable.schedules();
-            let keys = parcels.iter().filter_map(|parcel| match parcel.from.0 {
-                Spot::Schedule(key) => Some(key),
-                _ => None,
-            });
-            let (mut keys, stale): (Vec<_>, Vec<_>) = keys.partition(|key| schedules.contains_key(key));
-            // One that repeats has another time after each turn, and the same body.
-            let moved_on = BTreeSet::from_iter(stale.into_iter().map(|(_, body)| body));
-            if !moved_on.is_empty() {
-                keys.extend(schedules.keys().filter(|(_, body)| moved_on.contains(body)));
+            let mut places = BTreeSet::from_iter(parcels.iter().map(|parcel| parcel.from));
+            master.follow_schedules(&mut places);
+            for place in places {
+                if let Spot::Schedule(key) = place.0 {
+                    master.journal.write(Kind::Unschedule(master.durable.schedules()[&key].record(key)));
+                    progress.count += 1;
+                }
             }
-            progress.count += keys.len() as u64;
-            keys.into_iter()
-                .for_each(|key| master.journal.write(Kind::Unschedule(schedules[&key].record(key))));
             Ok(())
         });
         self.answer_order(id, outcome);
