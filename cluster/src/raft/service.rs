@@ -136,6 +136,7 @@ impl Peer for Service {
         let knows_master = shared.view.master.borrow().is_some();
         Ok(Response::new(wire::ProbeReply {
             knows_master,
+            sightings: Default::default(),
             node_id: shared.gate.node_id,
             format_level: FORMAT_LEVEL,
             has_log,
