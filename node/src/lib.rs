@@ -10,6 +10,7 @@ mod http;
 mod inventory;
 mod listener;
 mod mastership;
+mod memory;
 mod reload;
 mod serve;
 mod signals;

@@ -19,7 +19,7 @@ use crate::config::{Address, Config};
 use crate::listener::{self, BindError};
 use crate::mastership::{self, Mastership, Ports};
 use crate::systemd::Systemd;
-use crate::{http, reload};
+use crate::{http, memory, reload};
 
 /// Open files kept for the store, the peers and HTTP, so that clients cannot starve them.
 const FILES_RESERVED: u64 = 512;
@@ -46,7 +46,8 @@ pub enum Error {
     StopTimeout,
 }
 
-pub async fn run(config: Config, hangups: Signal, stop: CancellationToken) -> Result<(), Error> {
+pub async fn run(mut config: Config, hangups: Signal, stop: CancellationToken) -> Result<(), Error> {
+    memory::fit_to_cgroup(&mut config);
     let connections = fit_to_open_files(config.connections);
     let listen = &config.listen;
     let client_ports = Clients::bind(listen).await?;

@@ -15,6 +15,7 @@ use tokio::sync::Semaphore;
 use tracing::warn;
 
 use super::Guard;
+use super::sightings::Sightings;
 
 /// The level of the log and peer formats that this build reads and writes.
 pub(crate) const FORMAT_LEVEL: u32 = 1;
@@ -63,6 +64,7 @@ pub(crate) struct Gate {
     pub host: Host,
     pub guard: Guard,
     pub relay_handshakes: Semaphore,
+    pub sightings: Sightings,
     pub broker: String,
     pub node: String,
     pub node_id: u64,
@@ -90,6 +92,7 @@ impl Gate {
             host,
             guard,
             relay_handshakes: Semaphore::new(RELAY_HANDSHAKES_AT_ONCE),
+            sightings: Sightings::default(),
             broker,
             node,
             node_id,

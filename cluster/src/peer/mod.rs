@@ -5,6 +5,7 @@
 
 mod gate;
 mod guard;
+mod sightings;
 
 use std::io;
 use std::net::SocketAddr;
@@ -48,13 +49,13 @@ pub struct PeerStream(Socket);
 
 /// Whether nothing listens at `address`.
 pub(crate) async fn is_refusing(gate: &Gate, address: &str) -> bool {
-    let dialed = timeout(DIAL_TIMEOUT, gate.host.dial(address)).await;
+    let dialed = timeout(DIAL_TIMEOUT, gate.sightings.dial(&gate.host, address)).await;
     matches!(dialed, Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused)
 }
 
 /// Connects to `address` ("host:port"), resolving the name afresh. Logs a peer that fails the guard.
 pub(crate) async fn dial(gate: &Gate, address: &str, purpose: Purpose) -> io::Result<PeerStream> {
-    let mut socket = timeout(DIAL_TIMEOUT, gate.host.dial(address)).await??;
+    let mut socket = timeout(DIAL_TIMEOUT, gate.sightings.dial(&gate.host, address)).await??;
     let greeting = async {
         if let Some(tls) = &gate.guard.tls {
             socket = tls.connect(socket).await?;

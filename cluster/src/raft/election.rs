@@ -25,6 +25,8 @@ const FIRST_CAMPAIGN: Duration = Duration::from_millis(2);
 const CAMPAIGN_STAGGER: Duration = Duration::from_millis(12);
 /// What an election that is under way is given before it is called again, on top of the time it has taken so far.
 const ELECTION_PATIENCE: Duration = Duration::from_millis(100);
+/// How many heartbeats a leader must miss to be taken for dead by a node that has no connection to it.
+const BEATS_OF_DOUBT: u32 = 3;
 
 /// Watches each leader in turn, and campaigns as soon as its process is known to have gone.
 pub(super) async fn watch_leaders(shared: Arc<Shared>) {
@@ -46,6 +48,7 @@ pub(super) async fn watch_leaders(shared: Arc<Shared>) {
                 }
                 _ = vote_changed(&shared, vote) => {}
             }
+            shared.view.set_master_out_of_reach(false);
             if vote_changed(&shared, vote).await.is_none() {
                 return;
             }
@@ -65,31 +68,48 @@ async fn vote_changed(shared: &Shared, from: Vote) -> Option<()> {
 }
 
 /// Returns what shows that the leader's process has gone.
+///
+/// A name that still leads to an old address shows the same signs. So they count only just after a connection to the
+/// leader has broken, or while its heartbeats stay away.
 async fn death_of(shared: &Shared, name: &str, LeaderId { term, node_id }: LeaderId) -> &'static str {
     let mut link = shared.link(name, Some(node_id));
     let mut pause = Duration::from_millis(1);
+    let (doubt, mut since, mut attended) =
+        (shared.timeouts.heartbeat * BEATS_OF_DOUBT, Instant::now(), false);
     loop {
         let request = link.request(wire::Leader { term, node_id });
         let broken = match link.client().attend(request).await {
             Ok(stream) => {
-                pause = Duration::from_millis(1);
-                stream.into_inner().message().await.err()
+                shared.view.set_master_out_of_reach(false);
+                let broken = stream.into_inner().message().await.err();
+                (pause, since, attended) = (Duration::from_millis(1), Instant::now(), true);
+                broken
             }
             Err(status) => Some(status),
         };
+        let code = broken.as_ref().map(tonic::Status::code);
         if let Some(status) = broken {
-            let code = status.code();
             link.failed(status);
-            if matches!(code, Code::NotFound | Code::FailedPrecondition) {
-                return "the process at its address does not lead";
-            }
         }
         // A broken connection proves little, but a refused one means that nothing listens there. A dying process
         // may close its listener last, so the first retries are quick.
-        if let Ok(address) = shared.gate.address_of(name)
-            && peer::is_refusing(&shared.gate, &address).await
-        {
-            return "its port refuses connections";
+        let address = shared.gate.address_of(name).unwrap_or_default();
+        let sign = if matches!(code, Some(Code::NotFound | Code::FailedPrecondition)) {
+            Some("the process at its address does not lead")
+        } else {
+            peer::is_refusing(&shared.gate, &address).await.then_some("its port refuses connections")
+        };
+        let (is_recent, is_heard) = (since.elapsed() < doubt, shared.view.silent_beats() < BEATS_OF_DOUBT);
+        match sign {
+            Some(sign) if (attended && is_recent) || !is_heard => return sign,
+            _ if is_heard && since.elapsed() > doubt * 2 => {
+                let why = sign.unwrap_or("its name does not resolve, or nothing answers");
+                shared.gate.warn_once(format!(
+                    "this node hears node {name:?}, the leader, but cannot relay clients to {address}: {why}"
+                ));
+                shared.view.set_master_out_of_reach(true);
+            }
+            _ => {}
         }
         sleep(pause).await;
         pause = (pause * 2).min(shared.timeouts.election);

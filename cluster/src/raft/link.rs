@@ -29,6 +29,7 @@ pub(super) const WINDOW_BYTES: u32 = 8 << 20;
 pub(super) const PING_INTERVAL: Duration = Duration::from_secs(1);
 pub(super) const PROBE_PATIENCE: Duration = Duration::from_secs(2);
 
+#[derive(Clone)]
 pub(super) struct Link {
     gate: Arc<Gate>,
     pub name: String,

@@ -6,7 +6,7 @@
 //! | Modules | Job |
 //! | --- | --- |
 //! | `log`, `machine`, `codec`, `directory` | the store and the broker as openraft sees them |
-//! | `link`, `network`, `pipeline`, `catch_up`, `service` | calls to and from peers |
+//! | `link`, `network`, `pipeline`, `catch_up`, `service`, `whereabouts` | calls to and from peers |
 //! | `mastership`, `election`, `retention`, `room`, `status` | the tasks that watch and steer Raft |
 //! | `founding`, `membership`, `changes`, `recovery`, `dismissal` | who is a member |
 
@@ -35,6 +35,7 @@ mod status;
 #[cfg(test)]
 mod storage_suite;
 mod types;
+mod whereabouts;
 
 use std::io;
 use std::path::PathBuf;
@@ -146,6 +147,7 @@ impl Node {
             master,
             retention: retention.clone(),
             full: full.clone(),
+            vote_links: Arc::default(),
             store: store.clone(),
         };
         let held = watch::Sender::new(*store.disk_full().borrow());
@@ -187,6 +189,7 @@ impl Node {
         let keep_bytes = retention::keep_bytes(&config);
         shared.spawn(service::serve(shared.clone(), listener, offers));
         shared.spawn(membership::run(shared.clone()));
+        shared.spawn(whereabouts::announce(shared.clone()));
         shared.spawn(election::watch_leaders(shared.clone()));
         shared.spawn(room::watch(shared.clone(), full.clone(), held));
         shared.spawn(isolation::watch(shared.clone()));

@@ -2,6 +2,7 @@
 //!
 //! Appends, heartbeats, snapshots and votes each have a connection of their own, so none waits behind another.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,12 +20,13 @@ use openraft::raft::{
     AppendEntriesRequest, SnapshotResponse, StreamAppendError, StreamAppendResult, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
+use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Response, Status};
 
-use super::link::Link;
+use super::link::{Link, stalled};
 use super::machine::{Image, Snapshot};
 use super::retention::Retention;
 use super::room::{self, FullMembers};
@@ -34,6 +36,8 @@ use crate::peer::Gate;
 use crate::relay::Master;
 
 const ROOM_RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// For how many election timeouts a vote is waited for, and its connection then trusted.
+const VOTE_LINK_ELECTIONS: u32 = 4;
 
 type RpcResult<T> = Result<T, RPCError<Types>>;
 
@@ -45,6 +49,8 @@ pub(super) struct Network {
     pub retention: Arc<Retention>,
     pub full: Arc<FullMembers>,
     pub store: Store,
+    /// By member: the link on which it last answered a vote, and when.
+    pub vote_links: Arc<Mutex<BTreeMap<u64, (Link, Instant)>>>,
 }
 
 impl Network {
@@ -121,6 +127,8 @@ impl Caller {
         Beat { sent: Instant::now(), reply: AbortOnDropHandle::new(reply) }
     }
 
+    /// openraft makes a caller for each round, and abandons it well within an election timeout: a slow lookup or
+    /// handshake may take longer every time. So the call is finished regardless, and the next round gets its link.
     async fn request_vote(
         &mut self,
         request: VoteRequest<Types>,
@@ -132,7 +140,17 @@ impl Caller {
             pre_vote,
             handed_over: request.leadership_transfer,
         });
-        let reply = self.link.client().request_vote(request).await?.into_inner();
+        let (id, links) = (self.id, self.network.vote_links.clone());
+        let patience = self.network.timeouts.election * VOTE_LINK_ELECTIONS;
+        let kept = links.lock().remove(&id).filter(|(_, since)| since.elapsed() < patience);
+        let mut link = kept.map_or_else(|| self.link.clone(), |(link, _)| link);
+        let call = tokio::spawn(async move {
+            let reply =
+                timeout(patience, link.client().request_vote(request)).await.map_err(|_| stalled())??;
+            links.lock().insert(id, (link, Instant::now()));
+            Ok::<_, Status>(reply.into_inner())
+        });
+        let reply = call.await.map_err(|error| Status::from_error(error.into()))??;
         let vote = codec::read_vote(reply.vote.unwrap_or_default())?;
         Ok(VoteResponse::new(vote, codec::read_optional_log_id(reply.last)?, reply.granted))
     }

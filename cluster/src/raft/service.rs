@@ -1,6 +1,6 @@
 //! The peer port: takes connections, checks each call's envelope and hands the call to Raft.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ use tracing::debug;
 
 use super::link::{ENVELOPE_KEY, MESSAGE_BYTES_MAX, PING_INTERVAL, WINDOW_BYTES};
 use super::types::Vote;
-use super::{Shared, catch_up, codec, room};
+use super::{Shared, catch_up, codec, room, whereabouts};
 use crate::peer::{self, FORMAT_LEVEL, Purpose, Refusal};
 use crate::relay::{Incoming, Master};
 
@@ -35,12 +35,14 @@ type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
 pub(super) async fn serve(shared: Arc<Shared>, mut listener: Listener, offers: mpsc::Sender<Incoming>) {
-    let service = Service { shared: shared.clone(), importing: Arc::new(Semaphore::new(1)) };
-    let server = PeerServer::new(service).max_decoding_message_size(MESSAGE_BYTES_MAX);
+    let importing = Arc::new(Semaphore::new(1));
     loop {
         match listener.accept().await {
             Ok((socket, from)) => {
-                shared.spawn(serve_connection(shared.clone(), server.clone(), offers.clone(), socket, from));
+                let service =
+                    Service { shared: shared.clone(), importing: importing.clone(), caller: from.ip() };
+                let server = PeerServer::new(service).max_decoding_message_size(MESSAGE_BYTES_MAX);
+                shared.spawn(serve_connection(shared.clone(), server, offers.clone(), socket, from));
             }
             Err(error) => {
                 shared.gate.warn_once(format!("cannot accept on the peer port: {error}"));
@@ -86,6 +88,7 @@ struct Service {
     shared: Arc<Shared>,
     /// One snapshot is staged at a time.
     importing: Arc<Semaphore>,
+    caller: IpAddr,
 }
 
 impl Service {
@@ -128,6 +131,9 @@ impl Peer for Service {
         let (asked, has_log) = (request.into_inner(), shared.has_log());
         let founders = (!asked.has_log && !has_log).then_some(asked.peers);
         shared.gate.check_probe(&envelope, founders).map_err(|refusal| self.refuse(refusal))?;
+        if asked.has_log && envelope.broker_id == shared.gate.broker_id() {
+            whereabouts::note_call(shared, &envelope.from, self.caller);
+        }
         if asked.has_log {
             *shared.called_by.lock() = Some((envelope.from, Instant::now()));
         }
@@ -136,7 +142,7 @@ impl Peer for Service {
         let knows_master = shared.view.master.borrow().is_some();
         Ok(Response::new(wire::ProbeReply {
             knows_master,
-            sightings: Default::default(),
+            sightings: whereabouts::tell(shared).collect(),
             node_id: shared.gate.node_id,
             format_level: FORMAT_LEVEL,
             has_log,

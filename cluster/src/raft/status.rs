@@ -30,6 +30,8 @@ pub struct Status {
     pub role: Role,
     /// The node that serves an epoch, while it is being heard from.
     pub master: Option<String>,
+    /// The master is heard, but this node's own calls to it fail, so it can relay nobody.
+    pub master_out_of_reach: bool,
     pub epoch: Option<Epoch>,
     pub term: u64,
     /// This node votes, has a master and has applied nearly all that is committed: another node may be stopped.
@@ -80,6 +82,14 @@ impl View {
 
     pub fn is_master(&self) -> bool {
         self.master.borrow().as_ref().is_some_and(|master| master.id == self.me)
+    }
+
+    pub fn silent_beats(&self) -> u32 {
+        self.silent_beats.load(Relaxed)
+    }
+
+    pub fn set_master_out_of_reach(&self, is: bool) {
+        self.status.send_if_modified(|status| std::mem::replace(&mut status.master_out_of_reach, is) != is);
     }
 
     pub async fn master_known(&self) {
@@ -171,7 +181,7 @@ pub(super) async fn observe(shared: Arc<Shared>) {
     let mut beats = interval(timeouts.heartbeat);
     beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut observer =
-        Observer { leader: None, elections: 0, since: Instant::now(), silent: BTreeSet::new() };
+        Observer { leader: None, elections: 0, since: Instant::now(), silent: BTreeSet::new(), missed: None };
     loop {
         let silent_beats = tokio::select! {
             _ = beats.tick() => view.silent_beats.fetch_add(1, Relaxed),
@@ -201,6 +211,8 @@ struct Observer {
     since: Instant,
     /// The members that have been reported as not answering.
     silent: BTreeSet<u64>,
+    /// The last index that was committed when this process first heard a master.
+    missed: Option<u64>,
 }
 
 impl Observer {
@@ -233,7 +245,7 @@ impl Observer {
         }
     }
 
-    fn publish(&self, shared: &Shared, metrics: &Metrics) {
+    fn publish(&mut self, shared: &Shared, metrics: &Metrics) {
         let progress = Progress::of(metrics, &shared.timeouts);
         let voters: BTreeSet<u64> = metrics.membership_config.voter_ids().collect();
         let settled = metrics.committed_membership_config.get_joint_config();
@@ -252,8 +264,11 @@ impl Observer {
         // While one voter replaces another, neither may be relied on alone.
         let votes = settled.len() == 1 && settled[0].contains(&metrics.id) && voters.contains(&metrics.id);
         let applied = metrics.last_applied.next_index();
-        let level =
-            metrics.cluster_committed.is_some_and(|id| applied > 0 && id.index < applied + CAUGHT_UP_ENTRIES);
+        let committed = metrics.cluster_committed.map(|id| id.index);
+        // Heartbeats travel apart from entries, so a node that is only a little behind may not be getting any yet.
+        self.missed = self.missed.or(committed.filter(|_| shared.view.master.borrow().is_some()));
+        let level = self.missed.is_some_and(|missed| missed < applied)
+            && committed.is_some_and(|index| index < applied + CAUGHT_UP_ENTRIES);
 
         shared.view.status.send_if_modified(|status| {
             let next = Status {

@@ -1,5 +1,7 @@
 //! Losing, giving up and handing over mastership.
 
+use std::time::Duration;
+
 use ferrymq_cluster::raft::{Role, Timeouts};
 use ferrymq_log::Batch;
 use tokio::io::copy_bidirectional;
@@ -126,6 +128,32 @@ fn a_standby_that_restarts_or_is_cut_off_from_the_master_deposes_nobody() {
     cluster.outrun_the_log();
     cluster.assert_nothing_lost();
     assert_eq!(cluster.mastership().epoch, epoch);
+}
+
+#[test]
+fn a_master_is_elected_though_every_new_connection_takes_longer_than_a_round_of_votes() {
+    let timeouts = Timeouts { election: Duration::from_secs(1), ..Timeouts::default() };
+    let (mut cluster, ports) = (Cluster::plan(3, timeouts), Cluster::plan(3, timeouts));
+    let runtime = Runtime::new().unwrap();
+    for (index, name) in ["a", "b", "c"].into_iter().enumerate() {
+        let target = cluster.nodes[index].address();
+        let proxy = runtime.block_on(TcpListener::bind(ports.nodes[index].address())).unwrap();
+        for node in &mut cluster.nodes {
+            node.settings.peers.insert(name.into(), proxy.local_addr().unwrap().to_string());
+        }
+        runtime.spawn(async move {
+            while let Ok((mut caller, _)) = proxy.accept().await {
+                tokio::spawn(async move {
+                    tokio::time::sleep(timeouts.election * 2 / 3).await;
+                    copy_bidirectional(&mut caller, &mut TcpStream::connect(target).await?).await
+                });
+            }
+        });
+    }
+    cluster.nodes.iter().for_each(Node::start);
+    cluster.await_voters();
+    cluster.send(8);
+    cluster.assert_nothing_lost();
 }
 
 #[test]

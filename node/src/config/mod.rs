@@ -236,9 +236,14 @@ impl Config {
         ] {
             table.update(key, duration, |value| value.duration(least..=Duration::from_secs(24 * 3600)))?;
         }
-        self.openwire.message_bytes_max = limits.message_bytes as usize;
-        self.network.message_bytes_max = limits.message_bytes;
+        self.spread_message_limit();
         table.refuse_unknown()
+    }
+
+    /// Gives the gateways and the bridges the broker's limit.
+    pub fn spread_message_limit(&mut self) {
+        self.openwire.message_bytes_max = self.broker.limits.message_bytes as usize;
+        self.network.message_bytes_max = self.broker.limits.message_bytes;
     }
 }
 

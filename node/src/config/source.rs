@@ -66,6 +66,11 @@ impl Source {
         *hash = hasher.finish();
     }
 
+    /// Whether the file has this dotted key.
+    pub fn sets(&self, key: &str) -> bool {
+        self.values.contains_key(key)
+    }
+
     /// The keys that differ, and that only a restart applies.
     pub fn needing_restart<'a>(&'a self, other: &'a Self) -> BTreeSet<&'a str> {
         let keys = self.values.keys().chain(other.values.keys()).map(String::as_str);

@@ -45,6 +45,8 @@ async fn ready(State(view): State<Arc<View>>, Query(asked): Query<Readiness>) ->
         "no master is known\n"
     } else if !view.clients.is_accepting() {
         "this node takes no clients\n"
+    } else if raft_status(&view).is_some_and(|raft| raft.master_out_of_reach) {
+        "this node cannot reach the master\n"
     } else if asked.voter.is_some() && raft_status(&view).is_some_and(|raft| !raft.caught_up_voter) {
         "this node is not a caught-up voter\n"
     } else {
