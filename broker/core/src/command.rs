@@ -10,6 +10,7 @@ use bytes::Bytes;
 
 use crate::bridge::{BridgeCommand, Signal, Transfer};
 use crate::message::{Envelope, Locator, Message};
+use crate::session::{SessionCommand, SessionEvent, SessionReply, Ticket};
 use crate::topology::{QueueSummary, TopologyCommand};
 use crate::{Destination, Refusal, Sequence};
 
@@ -144,6 +145,7 @@ pub enum Command {
     },
     Topology(Box<TopologyCommand>),
     Bridge(BridgeCommand),
+    Session(SessionCommand),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -253,6 +255,7 @@ pub enum Reply {
     },
     InDoubt(Vec<Xid>),
     Queue(QueueSummary),
+    Session(Box<SessionReply>),
 }
 
 /// What a connection is told, in order. The core names messages by locator; the runtime reads them.
@@ -283,6 +286,8 @@ pub enum Event<M> {
     Evicted(String),
     /// Only for a [bridge](crate::bridge).
     Signal(Box<Signal>),
+    /// Only for a [session](crate::session).
+    Session(SessionEvent),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -299,6 +304,8 @@ pub struct Delivery<M> {
     pub starts_group: bool,
     /// Only for a [bridge](crate::bridge).
     pub transfer: Option<Box<Transfer>>,
+    /// Only for a [session](crate::session).
+    pub ticket: Option<Ticket>,
 }
 
 impl<M> Event<M> {
@@ -313,6 +320,7 @@ impl<M> Event<M> {
             Self::Held { request, reason } => Event::Held { request, reason },
             Self::Evicted(reason) => Event::Evicted(reason),
             Self::Signal(signal) => Event::Signal(signal),
+            Self::Session(event) => Event::Session(event),
         })
     }
 }
@@ -320,10 +328,10 @@ impl<M> Event<M> {
 impl Delivery<Locator> {
     /// Takes the message that the locator leads to.
     pub fn with(self, mut message: Message) -> Delivery<Message> {
-        let Self { consumer, sequence, queue, redeliveries, starts_group, transfer, .. } = self;
+        let Self { consumer, sequence, queue, redeliveries, starts_group, transfer, ticket, .. } = self;
         if let Some(queue) = &queue {
             message.head.arrive_at(queue.clone());
         }
-        Delivery { consumer, sequence, message, queue, redeliveries, starts_group, transfer }
+        Delivery { consumer, sequence, message, queue, redeliveries, starts_group, transfer, ticket }
     }
 }

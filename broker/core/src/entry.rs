@@ -7,6 +7,7 @@ use ferrymq_proto::record as pb;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::message::{Head, Home, Locator};
+use crate::session::{Qos, Ticket};
 use crate::{Sequence, Timestamp};
 
 /// Names a queue of any kind. Never used twice.
@@ -113,6 +114,7 @@ const DEAD_LETTER: u16 = 1 << 7;
 const FORWARDED: u16 = 1 << 8;
 const SUSPECT: u16 = 1 << 9;
 const WEIGHED: u16 = 1 << 10;
+const TICKETED: u16 = 1 << 11;
 /// Never stored: such entries are live state.
 const SCRATCH: u16 = 1 << 15;
 
@@ -124,7 +126,7 @@ pub(crate) struct Entry {
     /// A dead letter never expires, and keeps here the amendment that it had before it died. 0 for neither.
     expires: u64,
     pub size: u32,
-    /// A weighed entry has no group, and keeps its weight here.
+    /// A weighed entry has no group, and keeps its weight here. So does one with a ticket.
     group: u32,
     arrived_seconds: u32,
     /// Deliveries that ended without a settlement.
@@ -164,7 +166,7 @@ impl Entry {
             arrived_seconds: (now.0 / 1000) as u32,
             failures: 0,
             group: self.group().unwrap_or(0),
-            flags: self.flags & !(AMENDED | FORWARDED | SUSPECT | WEIGHED) | DEAD_LETTER,
+            flags: self.flags & !(AMENDED | FORWARDED | SUSPECT | WEIGHED | TICKETED) | DEAD_LETTER,
             ..*self
         }
     }
@@ -217,6 +219,30 @@ impl Entry {
         Self { group: bytes, flags: self.flags | WEIGHED, ..self }
     }
 
+    /// The same entry, without its group, as one for a session.
+    pub fn with_ticket(self, Ticket { number, qos, retained, .. }: Ticket) -> Self {
+        let group = u32::from(number) | (qos as u32) << 16 | u32::from(retained) << 18;
+        Self { group, flags: self.flags & !WEIGHED | TICKETED, ..self }
+    }
+
+    pub fn ticket(&self) -> Option<Ticket> {
+        (self.flags & TICKETED != 0).then(|| Ticket {
+            number: self.group as u16,
+            qos: Qos::try_from((self.group >> 16 & 3) as i32).unwrap_or_default(),
+            retained: self.group >> 18 & 1 != 0,
+            shared: None,
+        })
+    }
+
+    pub fn is_at_most_once(&self) -> bool {
+        self.ticket().is_some_and(|ticket| ticket.qos == Qos::AtMostOnce)
+    }
+
+    /// The same entry as one that has only just come.
+    pub fn arriving(self, now: Timestamp) -> Self {
+        Self { arrived_seconds: (now.0 / 1000) as u32, ..self }
+    }
+
     /// The bytes that it counts for in its queue.
     pub fn weight(&self) -> u32 {
         if self.flags & WEIGHED == 0 { self.size } else { self.group }
@@ -267,7 +293,7 @@ impl Entry {
     }
 
     pub fn group(&self) -> Option<u32> {
-        (self.group != 0 && self.flags & WEIGHED == 0).then_some(self.group)
+        (self.group != 0 && self.flags & (WEIGHED | TICKETED) == 0).then_some(self.group)
     }
 
     pub fn closes_group(&self) -> bool {

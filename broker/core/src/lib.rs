@@ -20,6 +20,7 @@ mod refusal;
 mod runs;
 pub mod selector;
 mod sequence;
+pub mod session;
 pub mod settings;
 pub mod stats;
 mod time;

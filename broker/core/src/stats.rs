@@ -150,6 +150,8 @@ pub struct BrokerStats {
     pub duplicates_dropped: u64,
     pub topics: u64,
     pub exchanges: u64,
+    /// Topics that keep a message for new sessions.
+    pub retained: u64,
     pub schedules: u64,
     pub prepared_transactions: u64,
     pub oldest_prepared: Option<Duration>,

@@ -191,6 +191,7 @@ fn pack(packer: &mut Packer, event: Event<Message>) -> Result<(), Ending> {
         | Event::Nothing(_)
         | Event::PrefetchCapped { .. }
         | Event::Cancelled(_)
+        | Event::Session(_)
         | Event::Held { .. } => {}
     }
     Ok(())

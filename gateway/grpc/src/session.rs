@@ -208,6 +208,7 @@ impl Writing {
                 | Event::PrefetchCapped { .. }
                 | Event::Cancelled(_)
                 | Event::Held { .. }
+                | Event::Session(_)
                 | Event::Signal(_) => {}
             }
         }

@@ -272,7 +272,8 @@ impl<S: AsyncRead + AsyncWrite> Writing<'_, S> {
 }
 
 fn plain(delivery: Delivery<Message>, bytes_max: usize) -> Delivery<Plain> {
-    let Delivery { consumer, sequence, message, queue, redeliveries, starts_group, transfer } = delivery;
+    let Delivery { consumer, sequence, message, queue, redeliveries, starts_group, transfer, ticket } =
+        delivery;
     Delivery {
         consumer,
         sequence,
@@ -281,5 +282,6 @@ fn plain(delivery: Delivery<Message>, bytes_max: usize) -> Delivery<Plain> {
         redeliveries,
         starts_group,
         transfer,
+        ticket,
     }
 }

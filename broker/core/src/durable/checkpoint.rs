@@ -7,7 +7,7 @@ use std::ops::Range;
 use ferrymq_proto::record::{self as pb, record::Kind};
 use prost::Message as _;
 
-use super::{Branches, Durable, Network, Schedule, ScheduleKey, Topology, Trail};
+use super::{Branches, Durable, Network, Schedule, ScheduleKey, Sessions, Topology, Trail};
 use crate::Sequence;
 use crate::audit::Audit;
 use crate::backlog::Frozen;
@@ -25,6 +25,7 @@ pub struct Checkpoint {
     branches: Branches,
     network: Network,
     topology: Topology,
+    sessions: Sessions,
     trail: Trail,
     block: Sequence,
     held: Vec<pb::Record>,
@@ -63,6 +64,7 @@ impl Durable {
             branches: self.branches.clone(),
             network: self.network.clone(),
             topology: self.topology.clone(),
+            sessions: self.sessions.clone(),
             trail: self.trail.clone(),
             block: self.block,
             held: self.held.clone(),
@@ -107,6 +109,7 @@ impl Checkpoint {
             .chain(self.branches.records())
             .chain(self.network.records())
             .chain(self.topology.records())
+            .chain(self.sessions.records())
             .chain(self.trail.records())
     }
 
@@ -133,11 +136,14 @@ impl Checkpoint {
             .copied()
             .chain(scheduled)
             .chain(prepared)
+            .chain(self.sessions.retained.values().map(Entry::body))
             .for_each(|body| ranges.add(body.pieces()));
         // A body is logged with the first record that names it, which may not have taken effect yet.
         for record in self.held.iter().filter_map(|record| record.kind.as_ref()) {
             match record {
-                Kind::Enqueue(enqueue) => Entry::from(enqueue).logged_ids().for_each(|ids| ranges.add(ids)),
+                Kind::Enqueue(enqueue) | Kind::Retain(pb::Retain { entry: Some(enqueue), .. }) => {
+                    Entry::from(enqueue).logged_ids().for_each(|ids| ranges.add(ids))
+                }
                 Kind::Stage(pb::Body { id: body, size })
                 | Kind::Schedule(pb::Schedule { body, size, .. }) => {
                     ranges.add(Body::logged(*body, *size).pieces());

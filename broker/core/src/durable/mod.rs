@@ -7,6 +7,7 @@ mod branches;
 mod checkpoint;
 mod network;
 pub mod salvage;
+mod sessions;
 mod topology;
 mod trail;
 
@@ -20,6 +21,7 @@ use rustc_hash::FxHashMap;
 pub(crate) use branches::{Branch, Branches, Outcomes};
 pub use checkpoint::Checkpoint;
 pub(crate) use network::{Ended, LinkKey, Network, Received};
+pub(crate) use sessions::{Sessions, StoredSession, retain_record};
 pub(crate) use topology::Topology;
 pub(crate) use trail::Trail;
 
@@ -40,6 +42,7 @@ pub(crate) struct Durable {
     branches: Branches,
     network: Network,
     topology: Topology,
+    sessions: Sessions,
     trail: Trail,
     /// The start of the latest block of sequence numbers in use.
     block: Sequence,
@@ -123,6 +126,10 @@ impl Durable {
 
     pub fn topology(&self) -> &Topology {
         &self.topology
+    }
+
+    pub fn sessions(&self) -> &Sessions {
+        &self.sessions
     }
 
     pub fn trail(&self) -> &Trail {
@@ -227,6 +234,7 @@ impl Durable {
             Kind::DeleteQueue(id) => {
                 self.queues.remove(&QueueId(id));
                 self.topology.declarations.remove(&id);
+                self.sessions.by_queue.remove(&id);
             }
             Kind::Declare(declaration) => self.topology.declare(declaration)?,
             Kind::CreateExchange(exchange) => self.topology.add_exchange(exchange)?,
@@ -271,6 +279,15 @@ impl Durable {
             Kind::PauseQueue(pause) => self.change(pause.queue, |queue| queue.paused = pause.paused),
             Kind::Action(action) => self.trail.add(*action),
             Kind::Progress(progress) => self.trail.advance(progress),
+            Kind::Session(terms) if self.queues.contains_key(&QueueId(terms.queue)) => {
+                self.sessions.set_terms(terms)
+            }
+            Kind::Session(_) => {}
+            Kind::SessionFilter(filter) => self.sessions.set_filter(filter)?,
+            Kind::SessionNumber(number) => self.sessions.set_number(number),
+            Kind::Retain(retain) => self.sessions.retain(retain),
+            Kind::Will(will) => drop(self.sessions.wills.insert(will.client_id.as_str().into(), will.into())),
+            Kind::DropWill(client_id) => drop(self.sessions.wills.remove(client_id.as_str())),
             Kind::Reserve(block) => self.block = self.block.max(Sequence(block)),
         }
         Ok(())

@@ -10,7 +10,7 @@ use ferrymq_proto::record::{self as pb, record::Kind};
 use prost::Message as _;
 use rustc_hash::FxHashSet;
 
-use super::{Checkpoint, Durable};
+use super::{Checkpoint, Durable, retain_record};
 use crate::entry::QueueId;
 use crate::message::FormatError;
 use crate::stats::Inventory;
@@ -41,6 +41,9 @@ pub enum Holder {
     },
     Schedule {
         due: Timestamp,
+    },
+    Retained {
+        topic: Destination,
     },
     PreparedTransaction {
         destination: Destination,
@@ -111,6 +114,14 @@ impl Salvage {
             if !readable(schedule.body(key).pieces()) {
                 losses.push(Loss { holder: Holder::Schedule { due: key.0 }, bytes: schedule.size });
                 removals.push(Kind::Unschedule(schedule.record(key)));
+            }
+        }
+        for (topic, entry) in &state.sessions.retained {
+            highest = highest.max(entry.body().id);
+            if !readable(entry.body().pieces()) {
+                let holder = Holder::Retained { topic: Destination::topic(topic.clone()) };
+                losses.push(Loss { holder, bytes: entry.size });
+                removals.push(retain_record(topic, None));
             }
         }
         for branch in state.branches.prepared.values_mut() {

@@ -8,7 +8,9 @@ use super::consumer::ConsumerKey;
 use super::transaction::TransactionKey;
 use crate::access::Rights;
 use crate::command::{Client, ConnectionId, ConsumerId, Event, ProducerId, Seen};
+use crate::entry::QueueId;
 use crate::message::ProducerNotice;
+use crate::session::SessionEvent;
 use crate::{Destination, Effect, Refusal, Timestamp};
 
 pub(super) struct Connection {
@@ -26,6 +28,7 @@ pub(super) struct Connection {
     /// The open ones that it has begun or joined.
     pub transactions: BTreeSet<TransactionKey>,
     pub temporaries: BTreeSet<Destination>,
+    pub session: Option<QueueId>,
 }
 
 /// A client's user and its own name for the connection: the same after a reconnect, and never another user's.
@@ -69,6 +72,9 @@ impl Master {
             self.may_claim(rights, client_id)?;
         }
         if let Some(&old) = self.directory.by_id.get(&identity(&client)) {
+            if self.connection(old).session.is_some() {
+                self.effects.push(Effect::Tell(old, Event::Session(SessionEvent::TakenOver)));
+            }
             self.evict(old, format!("the client has connected again, from {}", client.address));
         }
         if let Some(client_id) = &client.client_id {
@@ -89,6 +95,7 @@ impl Master {
             producers: BTreeMap::new(),
             transactions: BTreeSet::new(),
             temporaries: BTreeSet::new(),
+            session: None,
         };
         self.connections.insert(id, connection);
         self.advise_connection(id, false);
@@ -117,6 +124,7 @@ impl Master {
         let temporaries = connection.temporaries.clone();
         connection.transactions.clone().iter().for_each(|transaction| self.undo(transaction));
         self.remove_consumers(id, seen);
+        self.session_left(id);
         self.drop_owned(id);
         self.drop_link(id);
         producers.into_iter().for_each(|producer| self.remove_producer(id, producer));
@@ -131,6 +139,7 @@ impl Master {
     }
 
     pub(super) fn remove_consumers(&mut self, id: ConnectionId, seen: Seen) {
+        self.vacate_session(id);
         for consumer in self.connection(id).consumers.clone() {
             self.remove_consumer(ConsumerKey(id, consumer), seen);
         }

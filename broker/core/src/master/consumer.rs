@@ -11,7 +11,7 @@ use super::timers::Timer;
 use super::topology::Seat;
 use super::unsettled::Unsettled;
 use super::{Master, Waiter};
-use crate::command::{ConnectionId, ConsumerId, Event, Seen, Subscription};
+use crate::command::{ConnectionId, ConsumerId, Event, Seen, Span, Subscription};
 use crate::entry::{Position, QueueId};
 use crate::selector::Selector;
 use crate::{Destination, Effect, Refusal, Timestamp};
@@ -224,6 +224,38 @@ impl Master {
         if consumer.has_credit() {
             self.wake(id);
         }
+    }
+
+    /// Takes the consumer off one of its queues. It keeps what it holds from there, unless the queue `is_ending`.
+    pub(super) fn detach_from(&mut self, key: ConsumerKey, id: QueueId, is_ending: bool) {
+        let (Some(consumer), Some(queue)) = (self.consumers.get_mut(&key), self.queues.get_mut(&id)) else {
+            return;
+        };
+        let Some(index) = consumer.queues.iter().position(|&other| other == id) else { return };
+        consumer.queues.remove(index);
+        queue.detach(key);
+        queue.window -= consumer.window();
+        for (_, position) in
+            Vec::from_iter(consumer.unsettled.places().filter(|held| is_ending && held.0 == id))
+        {
+            self.change_credit(key, |consumer| consumer.unsettled.take(Span::One(position.sequence())));
+        }
+    }
+
+    /// For a consumer whose topics come and go. With none, nobody hears of it.
+    pub(super) fn rename_consumer(
+        &mut self,
+        key: ConsumerKey,
+        destination: Destination,
+        parts: Vec<Destination>,
+    ) {
+        self.advise_consumer(key, true);
+        let prefetch_max = self.prefetch_cap(&parts);
+        self.resize_window(key, |consumer| {
+            (consumer.announced, consumer.prefetch_max) = (!parts.is_empty(), prefetch_max);
+            (consumer.subscription.destination, consumer.parts) = (destination, parts);
+        });
+        self.advise_consumer(key, false);
     }
 
     pub(super) fn activate(&mut self, key: ConsumerKey) {

@@ -253,7 +253,7 @@ impl Master {
             return;
         }
         self.set_routes(id, false);
-        let Some(queue) = self.queues.remove(&id) else { return };
+        let Some(mut queue) = self.queues.remove(&id) else { return };
         for proxy in queue.consumers() {
             self.consumers
                 .get_mut(&proxy)
@@ -282,6 +282,7 @@ impl Master {
                 self.advise_destination(&queue.destination, true);
             }
         }
+        self.forget_session(id, &mut queue);
     }
 
     fn remove_topic(&mut self, topic: &Destination) {

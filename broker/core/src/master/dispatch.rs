@@ -55,7 +55,9 @@ impl Master {
         if self.withhold_from_bridge(id, class, &entry) {
             return true;
         }
-        let Some(queue) = self.queues.get_mut(&id) else { return false };
+        let Some(queue) = self.queues.get_mut(&id).filter(|queue| !queue.lacks_number_for(&entry)) else {
+            return false;
+        };
         // A transfer is logged before it is sent, which does all that a mark would.
         let needs_mark = queue.classes[class].bound_for.is_none();
         let owner = queue.groups.owner(&entry).filter(|_| queue.exclusives.is_empty());
@@ -159,6 +161,7 @@ impl Master {
     }
 
     pub(super) fn deliver(&mut self, key: ConsumerKey, id: QueueId, entry: Entry, starts_group: bool) {
+        let ticket = self.present_ticket(key, id, &entry);
         let (Some(consumer), Some(queue)) = (self.consumers.get_mut(&key), self.queues.get(&id)) else {
             return;
         };
@@ -178,6 +181,7 @@ impl Master {
             redeliveries: queue.stock.view(self.durable.queue(id)).redeliveries(&entry),
             starts_group,
             transfer: None,
+            ticket,
         };
         self.effects.push(Effect::Tell(key.0, Event::Delivery(delivery)));
         self.count_in_window(key);

@@ -28,6 +28,7 @@ mod room;
 mod routing;
 mod schedule;
 mod send;
+mod session;
 mod settle;
 mod staging;
 mod stock;
@@ -57,6 +58,7 @@ use crate::command::{Command, ConnectionId, Event, Reply};
 use crate::durable::{Checkpoint, Durable, LinkKey, Outcomes};
 use crate::entry::{Position, QueueId};
 use crate::message::{FormatError, MessageId};
+use crate::session::SessionEvent;
 use crate::settings::Settings;
 use crate::{Effect, Proposal, Refusal, Request, Sequence, Timestamp};
 use admin::Admin;
@@ -70,6 +72,7 @@ use queue::Queue;
 use routing::Routes;
 use schedule::Scheduler;
 use send::Origin;
+use session::Sessions;
 use tally::Totals;
 use timers::Timers;
 use topology::Topology;
@@ -111,6 +114,7 @@ pub(crate) struct Master {
     scheduler: Scheduler,
     network: Network,
     topology: Topology,
+    sessions: Sessions,
     admin: Admin,
     jobs_running: usize,
     totals: Totals,
@@ -132,6 +136,10 @@ enum Waiter {
     /// The transfers of the link up to this number may be sent.
     Tied(LinkKey, u64),
     Untied(LinkKey, u64),
+    /// The client may be told that its delivery of this number is released.
+    Released(ConnectionId, u16),
+    /// The session may use the number again.
+    Completed(QueueId, u16),
     /// An order is answered with this action.
     Administered(OrderId, Result<u64, Objection>),
 }
@@ -186,6 +194,7 @@ impl Master {
             transactions: BTreeMap::new(),
             scheduler: Scheduler::default(),
             topology: Topology::default(),
+            sessions: Sessions::default(),
             jobs_running: 0,
             totals: Totals { since: now, ..Totals::default() },
         };
@@ -193,6 +202,7 @@ impl Master {
         master.adopt_topology();
         master.adopt_branches();
         master.adopt_links();
+        master.adopt_sessions();
         master
     }
 
@@ -277,6 +287,7 @@ impl Master {
             Command::CreateDestination(destination) => self.create_destination(from, &destination)?,
             Command::DeleteDestination(destination) => self.delete_destination(from, &destination)?,
             Command::Bridge(command) => return self.bridge(from, request, command),
+            Command::Session(command) => return self.command_session(from, command),
             Command::Unsubscribe { name } => self.unsubscribe(from, name)?,
         }
         Ok(match request.id {
@@ -367,6 +378,10 @@ impl Master {
             Waiter::Tied(link, number) => self.tied(link, number),
             Waiter::Untied(link, number) => self.untied(link, number),
             Waiter::Administered(order, outcome) => self.administered(order, outcome),
+            Waiter::Released(to, number) => {
+                self.effects.push(Effect::Tell(to, Event::Session(SessionEvent::Release(number))))
+            }
+            Waiter::Completed(session, number) => self.free_number(session, number),
             Waiter::Forgotten => self.forgetting = false,
         }
     }

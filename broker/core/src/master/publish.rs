@@ -104,17 +104,22 @@ impl Master {
             }
             _ => {}
         }
-        for Target { queue, renamed } in targets {
+        for Target { queue, renamed, ticket } in targets {
             let mut amendment = amendment.cloned();
             if renamed.is_some() {
                 amendment.get_or_insert_default().destination = renamed;
             }
-            self.enqueue(queue, entry, amendment, Some(head));
+            self.enqueue(
+                queue,
+                ticket.map_or(entry, |ticket| entry.with_ticket(ticket)),
+                amendment,
+                Some(head),
+            );
         }
     }
 
-    /// The entry is durable if both its body and the queue are. Either way it is dispatched only once the records
-    /// that this operation has written are committed.
+    /// The entry is durable if both its body and the queue are, unless it is to come at most once. Either way it is
+    /// dispatched only once the records that this operation has written are committed.
     pub(super) fn enqueue(
         &mut self,
         id: QueueId,
@@ -126,13 +131,14 @@ impl Master {
         let queue = self.queues.get_mut(&id).expect("routing names only queues that exist");
         let entry = entry.placed(sequence, queue.policy.prioritized, amendment.is_some());
         let entry = queue.tailor(entry, head, self.now);
+        let entry = queue.issue_ticket(entry);
         let home = entry.body().home;
         match amendment.map(Amendment::encode) {
             Some(bytes) if home == Home::Log => self.journal.write_body(sequence, bytes),
             Some(bytes) => self.effects.push(Effect::Keep(sequence, bytes)),
             None => {}
         }
-        if queue.durable && home == Home::Log {
+        if queue.durable && home == Home::Log && !entry.is_at_most_once() {
             let marked = queue.marks_on_arrival(entry.position);
             self.journal.write(Kind::Enqueue(entry.record(id, marked)));
         } else {
@@ -148,7 +154,9 @@ impl Master {
         self.messages += 1;
         // News of a temporary destination must not fall behind a message that names it.
         let is_news = home == Home::Scratch && head.is_some_and(|head| head.notice.is_some());
-        if self.journal.in_unit() && !is_news {
+        // A retained message may be copied, with no record, before its own is committed.
+        let may_be_pending = home == Home::Log && !self.journal.is_settled();
+        if (self.journal.in_unit() && !is_news) || may_be_pending {
             queue.stock.expect(&entry);
             self.urgently(Waiter::Arrived(id));
         } else {

@@ -9,6 +9,7 @@ use super::cursor::Cursor;
 use super::marks::Lookahead;
 use super::network::Forwarding;
 use super::routing::Filter;
+use super::session::Session;
 use super::stock::{Amount, Stock, View};
 use super::tally::Tally;
 use super::topology::Declared;
@@ -29,6 +30,7 @@ pub(super) struct Queue {
     pub durable: bool,
     pub policy: Policy,
     pub declared: Option<Box<Declared>>,
+    pub session: Option<Box<Session>>,
     pub stock: Stock,
     pub lookahead: Lookahead,
     pub classes: Vec<Class>,
@@ -70,6 +72,7 @@ impl Queue {
             durable,
             policy,
             declared: None,
+            session: None,
             stock: Stock::default(),
             lookahead: Lookahead::default(),
             classes: Vec::new(),

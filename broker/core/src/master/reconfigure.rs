@@ -37,7 +37,7 @@ impl Master {
         self.journal.seal();
     }
 
-    fn apply_policy(&mut self, id: QueueId) {
+    pub(super) fn apply_policy(&mut self, id: QueueId) {
         let Some(queue) = self.queues.get_mut(&id) else { return };
         let governing = queue.filter.as_ref().and_then(|filter| filter.topics.first());
         let mut policy = self.settings.policy_for(governing.unwrap_or(&queue.destination));

@@ -9,6 +9,7 @@ use crate::destination::pattern_matches;
 use crate::entry::QueueId;
 use crate::message::Head;
 use crate::selector::Selector;
+use crate::session::Ticket;
 use crate::settings::VirtualTopic;
 use crate::trie::Trie;
 use crate::{Destination, DestinationKind, Refusal};
@@ -16,7 +17,7 @@ use crate::{Destination, DestinationKind, Refusal};
 #[derive(Default)]
 pub(super) struct Routes {
     /// By topic, temporary or not.
-    subscriptions: Trie<QueueId>,
+    pub subscriptions: Trie<QueueId>,
     /// By the topic in the queue's name, with the index of the rule that says so.
     virtual_queues: Trie<(QueueId, usize)>,
     /// Consumers of queue patterns, who are attached to each new queue that matches.
@@ -57,15 +58,17 @@ pub(super) struct Target {
     pub queue: QueueId,
     /// The topic of a subscription's copy, where the message itself names another destination.
     pub renamed: Option<Destination>,
+    /// Set for a session or a share. It has no number yet.
+    pub ticket: Option<Ticket>,
 }
 
 impl Target {
     pub fn whole(queue: QueueId) -> Self {
-        Self { queue, renamed: None }
+        Self { queue, renamed: None, ticket: None }
     }
 
     pub fn subscription(queue: QueueId, topic: &Destination, head: &Head) -> Self {
-        Self { queue, renamed: (*topic != head.destination).then(|| topic.clone()) }
+        Self { queue, renamed: (*topic != head.destination).then(|| topic.clone()), ticket: None }
     }
 }
 
@@ -195,10 +198,15 @@ impl Master {
     }
 
     pub(super) fn subscribers(&self, topic: &Destination, head: &Head, sender: Option<&str>) -> Vec<Target> {
-        let accepts =
-            |id: &QueueId| self.queues[id].filter.as_ref().is_some_and(|f| f.accepts(topic, head, sender));
-        let candidates = self.routes.subscriptions.matching(&topic.name).into_iter();
-        candidates.filter(accepts).map(|queue| Target::subscription(queue, topic, head)).collect()
+        let target = |id: QueueId| {
+            let queue = &self.queues[&id];
+            if queue.serves_sessions() {
+                let ticket = Some(queue.grant(topic, head, sender)?);
+                return Some(Target { ticket, ..Target::subscription(id, topic, head) });
+            }
+            queue.filter.as_ref()?.accepts(topic, head, sender).then(|| Target::subscription(id, topic, head))
+        };
+        self.routes.subscriptions.matching(&topic.name).into_iter().filter_map(target).collect()
     }
 
     pub(super) fn subscriptions_to(&self, topic: &Destination) -> Vec<QueueId> {

@@ -74,6 +74,7 @@ impl Master {
             transaction.is_some() || targets.iter().any(|target| self.queues[&target.queue].durable);
         let logged = (head.persistent && lasting)
             || self.has_quorum_queue(targets)
+            || (matches!(send.origin, Origin::Client(_)) && head.is_to_be_retained())
             || matches!(transaction, Some(TransactionKey::Xa(_)))
             || matches!(plan, Plan::Schedule(_))
             || send.staging.progress.is_some();
@@ -112,6 +113,7 @@ impl Master {
             Origin::Client(_) => self.audit(Stamp::all_of(head, self.owner(from)), durable),
             Origin::Bridge(transfer) => self.audit_transfer(from, transfer, head, logged),
         }
+        self.note_received(from, envelope);
         let body = match staged {
             Some(body) => {
                 self.unstage(body);
@@ -144,7 +146,7 @@ impl Master {
         self.may_send(from, head)?;
         let wanted = match transaction {
             Some(transaction) => self.check_transacted_send(from, transaction, envelope.size())?,
-            None => !self.is_resend(head, self.owner(from)),
+            None => !self.is_resend(head, self.owner(from)) && !self.is_repeat(from, envelope),
         };
         if !wanted {
             self.totals.duplicates_dropped += u64::from(transaction.is_none());
@@ -171,6 +173,7 @@ impl Master {
                 .retain(|addressee| !addressee.kind.is_queue() || self.names.queue(addressee).is_some());
         }
         self.check_addressees(from, &addressees)?;
+        self.check_room_to_retain(head)?;
         let sender = self.connection(from).sender.clone();
         let plan = timetable
             .map_or_else(|| Plan::Queues(self.targets(&addressees, head, Some(&sender))), Plan::Schedule);
@@ -185,7 +188,11 @@ impl Master {
     pub(super) fn carry_out(&mut self, plan: Plan, head: &Head, body: Body) {
         match plan {
             Plan::Schedule(timetable) => self.schedule(head, body, &timetable),
-            Plan::Queues(targets) => self.publish(head, Entry::new(head, body, self.now), targets, None),
+            Plan::Queues(targets) => {
+                let entry = Entry::new(head, body, self.now);
+                self.retain(head, entry);
+                self.publish(head, entry, targets, None);
+            }
         }
     }
 }

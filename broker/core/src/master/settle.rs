@@ -77,6 +77,7 @@ impl Master {
 
     /// The entry no longer counts, which may make room for producers.
     pub(super) fn leave(&mut self, id: QueueId, entry: Entry) {
+        self.release_if_abandoned(id, &entry);
         let Some(queue) = self.queues.get_mut(&id) else { return };
         queue.stock.leave(&entry);
         queue.forwarding.left(&entry);

@@ -8,6 +8,7 @@ use super::routing::Filter;
 use crate::command::{ConnectionId, Subscription};
 use crate::entry::QueueId;
 use crate::selector::Selector;
+use crate::session::{SESSION, SHARE, is_reserved};
 use crate::{Destination, DestinationKind, Refusal};
 
 /// The client id and the name of a durable subscription.
@@ -21,7 +22,8 @@ impl Filter {
     /// The name and the selector were checked when the subscription was made.
     pub fn durable(topic: &Destination, durable: &pb::DurableSubscription) -> Self {
         Self {
-            topics: topic.parts().unwrap_or_default(),
+            // A session's topics come with its filters.
+            topics: if durable.name == SESSION { Vec::new() } else { topic.parts().unwrap_or_default() },
             selector: durable.selector.as_deref().and_then(|text| Selector::parse(text).ok()),
             except_from: durable.no_local.then(|| durable.client_id.clone()),
             definition: Some(durable.clone()),
@@ -143,8 +145,14 @@ impl Master {
         queue.destination == *topic && queue.definition().is_some_and(same)
     }
 
-    /// Refuses if the subscription has a consumer.
+    /// Refuses if the subscription has a consumer, or is not for a consumer to name.
     fn idle_subscription(&self, key: &SubscriptionName) -> Result<Option<QueueId>, Refusal> {
+        if is_reserved(&key.0, &key.1) {
+            let text = format!(
+                "the name {SESSION:?} and the client id {SHARE:?} are reserved for MQTT's subscriptions"
+            );
+            return Err(Refusal::Forbidden(text));
+        }
         match self.names.subscriptions.get(key) {
             Some(id) if self.queues[id].is_attended() => Err(Refusal::InUse(format!(
                 "the durable subscription {:?} of client {:?} is in use",

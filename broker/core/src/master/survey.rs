@@ -38,6 +38,7 @@ impl Survey<'_> {
             duplicates_dropped: totals.duplicates_dropped,
             topics: names.topics.len() as u64,
             exchanges: self.0.exchange_count() as u64,
+            retained: self.0.sessions.retained.len() as u64,
             schedules,
             prepared_transactions,
             oldest_prepared: prepared.map(|since| now.since(Timestamp(since))),

@@ -1,6 +1,7 @@
 //! Everything that the master does because time has passed, except [schedules](super::schedule).
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Master;
@@ -23,6 +24,12 @@ pub(super) enum Timer {
     RemoveIdleQueue(QueueId),
     RemoveIdleTopic(Destination),
     RemoveOrphan(Destination),
+    EndSession(QueueId),
+    EndShare(QueueId),
+    /// By topic.
+    EndRetained(Arc<str>),
+    /// By client id.
+    Will(Arc<str>),
 }
 
 #[derive(Default)]
@@ -67,6 +74,10 @@ impl Master {
                 Some(Timer::RemoveIdleQueue(queue)) => self.remove_queue_if_idle(queue),
                 Some(Timer::RemoveIdleTopic(topic)) => self.remove_topic_if_idle(topic),
                 Some(Timer::RemoveOrphan(temporary)) => self.remove_temporary(&temporary),
+                Some(Timer::EndSession(session)) => self.delete_queue(session),
+                Some(Timer::EndShare(share)) => self.end_share_if_empty(share),
+                Some(Timer::EndRetained(topic)) => self.set_retained(topic, None),
+                Some(Timer::Will(client_id)) => self.publish_will(&client_id),
             }
             self.journal.seal();
         }

@@ -147,6 +147,8 @@ impl From<Head> for pb::Head {
             None => (head::Protocol::None, Default::default()),
             Some(Extras::OpenWire(extras)) => (head::Protocol::OpenWire, extras),
             Some(Extras::Amqp091(extras)) => (head::Protocol::Amqp091, extras),
+            Some(Extras::Amqp10(extras)) => (head::Protocol::Amqp10, extras),
+            Some(Extras::Mqtt(extras)) => (head::Protocol::Mqtt, extras),
         };
         Self {
             id: Some(head.id.into()),
@@ -201,6 +203,8 @@ impl TryFrom<pb::Head> for Head {
                 head::Protocol::None => None,
                 head::Protocol::OpenWire => Some(Extras::OpenWire(stored.extras)),
                 head::Protocol::Amqp091 => Some(Extras::Amqp091(stored.extras)),
+                head::Protocol::Amqp10 => Some(Extras::Amqp10(stored.extras)),
+                head::Protocol::Mqtt => Some(Extras::Mqtt(stored.extras)),
             },
             notice: stored.notice.map(|notice| Notice::try_from(*notice).map(Box::new)).transpose()?,
         })

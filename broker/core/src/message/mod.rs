@@ -134,6 +134,8 @@ pub enum BodyEncoding {
 pub enum Extras {
     OpenWire(Bytes),
     Amqp091(Bytes),
+    Amqp10(Bytes),
+    Mqtt(Bytes),
 }
 
 /// How deep lists and maps may nest in a property. Gateways refuse more.

@@ -36,12 +36,18 @@ pub struct Envelope {
     pub(crate) stored: Bytes,
     pub(crate) mandatory: bool,
     pub(crate) returnable: bool,
+    pub(crate) number: Option<u16>,
 }
 
 impl Envelope {
     pub fn seal(message: Message) -> Self {
         let head = message.head.clone().detach();
-        Self { head, stored: message.encode(), mandatory: false, returnable: false }
+        Self { head, stored: message.encode(), mandatory: false, returnable: false, number: None }
+    }
+
+    /// Makes any further send of this number in its [session](crate::session) a repeat, until the number is released.
+    pub fn numbered(self, number: u16) -> Self {
+        Self { number: Some(number), ..self }
     }
 
     /// Asks for a refusal, rather than a new queue or a silent drop, if no queue or subscription would take it.

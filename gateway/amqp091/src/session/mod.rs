@@ -225,7 +225,7 @@ impl Session {
             Event::Cancelled(id) => self.on_consumer(id, |channel, shared| channel.cancelled(shared, id)),
             Event::Held { request, reason } => self.shared.held(request, reason),
             Event::Evicted(reason) => self.fail(Code::ConnectionForced.because(reason), true),
-            Event::Reply { .. } | Event::PrefetchCapped { .. } | Event::Signal(_) => {}
+            Event::Reply { .. } | Event::PrefetchCapped { .. } | Event::Session(_) | Event::Signal(_) => {}
         }
     }
 

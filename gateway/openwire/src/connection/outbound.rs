@@ -40,7 +40,7 @@ impl State {
                     ..Default::default()
                 })
             }),
-            Event::Cancelled(_) | Event::Held { .. } | Event::Signal(_) => None,
+            Event::Cancelled(_) | Event::Held { .. } | Event::Session(_) | Event::Signal(_) => None,
             Event::Evicted(reason) => return Err(ConnectionError::Evicted(reason)),
         };
         command.into_iter().for_each(push);
@@ -96,7 +96,9 @@ impl State {
         };
         let (header, correlation_id) = (Header::default(), command_id?);
         Some(match reply {
-            Reply::Done | Reply::Queue(_) => wire::Response { header, correlation_id }.into(),
+            Reply::Done | Reply::Queue(_) | Reply::Session(_) => {
+                wire::Response { header, correlation_id }.into()
+            }
             Reply::Prepared { read_only } => {
                 let result = if read_only { XA_RDONLY } else { XA_OK };
                 wire::IntegerResponse { header, correlation_id, result }.into()

@@ -108,6 +108,7 @@ fn describe_loss(Loss { holder, bytes }: &Loss) -> Value {
             }
         }
         Holder::Schedule { due } => ("schedule", None, None, Some(at(due))),
+        Holder::Retained { topic } => ("retained message", Some(topic.name.to_string()), None, None),
         Holder::PreparedTransaction { destination } => {
             ("prepared transaction", Some(destination.name.to_string()), None, None)
         }

@@ -19,6 +19,7 @@ pub(super) fn write(sheet: &mut Sheet, census: &Census, links: &[LinkReport]) {
         ("subscriptions", "Durable subscriptions", census.over_queues(|it| it.subscription.is_some().into())),
         ("topics", "Topics that have been used", broker.topics),
         ("exchanges", "AMQP exchanges", broker.exchanges),
+        ("retained_messages", "Topics that keep a message for new MQTT subscribers", broker.retained),
         ("consumers", "Consumers of clients", census.over_connections(|it| it.consumers)),
         ("producers", "Producers that clients have announced", census.over_connections(|it| it.producers)),
         ("ready_messages", "Waiting in queues and durable subscriptions", census.over_queues(|it| it.ready)),
@@ -65,7 +66,7 @@ pub(super) fn write(sheet: &mut Sheet, census: &Census, links: &[LinkReport]) {
         sheet.counter(name, help, count);
     }
     let mut protocols =
-        BTreeMap::from(["openwire", "amqp", "stomp", "grpc", "bridge"].map(|name| (name, 0.0)));
+        BTreeMap::from(["openwire", "amqp", "stomp", "mqtt", "grpc", "bridge"].map(|name| (name, 0.0)));
     census.connections.iter().for_each(|it| *protocols.entry(it.client.protocol).or_default() += 1.0);
     let connections = protocols.into_iter().map(|(name, count)| (labels([("protocol", name)]), count));
     sheet.gauges("connections", "Connections to the broker, by any node", connections);

@@ -18,6 +18,7 @@ use crate::bridge::BridgeCommand;
 use crate::command::{Client, Command, ConnectionId, Login, Outcome, Subscription, TransactionId};
 use crate::destination::ADVISORY_PREFIX;
 use crate::entry::QueueId;
+use crate::session::SessionCommand;
 use crate::topology::RESERVED_PREFIX;
 use crate::{Destination, DestinationKind, Refusal};
 
@@ -63,6 +64,15 @@ impl Master {
             }
             Command::Unsubscribe { name } => self.may_use_subscription(from, rights, name),
             Command::Topology(command) => self.may_change_topology(from, rights, command),
+            Command::Session(SessionCommand::Subscribe(filter, _)) => {
+                self.may_read(rights, &Destination::topic(filter.topic.as_str()))
+            }
+            // Its will is judged as a send is.
+            Command::Session(SessionCommand::Attach(terms)) => {
+                let resumed = self.lasting_session(&self.client_id(from)?).filter(|_| !terms.clean);
+                let mut topics = resumed.into_iter().flat_map(|(_, session)| session.filters.topics());
+                topics.try_for_each(|topic| self.may_read(rights, &topic))
+            }
             Command::Prepare(xid) => self.may_use_branch(rights, &TransactionId::Xa(xid.clone())),
             Command::Send { transaction: Some(transaction), .. }
             | Command::Settle { outcome: Outcome::Consumed(Some(transaction)), .. }
@@ -92,7 +102,15 @@ impl Master {
             | Command::RemoveConsumer { .. }
             | Command::SetPrefetch { .. }
             | Command::Pull { .. }
-            | Command::Settle { .. } => Ok(()),
+            | Command::Settle { .. }
+            | Command::Session(
+                SessionCommand::Unsubscribe(_)
+                | SessionCommand::Accept(_)
+                | SessionCommand::Decline(..)
+                | SessionCommand::Complete(_)
+                | SessionCommand::Release(_)
+                | SessionCommand::Leave { .. },
+            ) => Ok(()),
         }
     }
 

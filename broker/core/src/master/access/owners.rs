@@ -1,12 +1,12 @@
 //! What outlives a connection belongs to the user who made it: a durable subscription with its client id, an XA
 //! branch, and the books of a bridge. An empty owner stands for nobody.
 
-use crate::Refusal;
 use crate::access::{Right, Rights};
 use crate::command::{ConnectionId, TransactionId};
 use crate::entry::QueueId;
 use crate::master::Master;
 use crate::master::transaction::{Transaction, TransactionKey};
+use crate::{Destination, Refusal};
 
 impl Master {
     /// The owner of what the connection makes.
@@ -20,7 +20,17 @@ impl Master {
     }
 
     fn need_on_topics(&self, rights: &Rights, right: Right, subscription: QueueId) -> Result<(), Refusal> {
-        let mut topics = self.queues[&subscription].filter.iter().flat_map(|filter| &filter.topics);
+        let queue = &self.queues[&subscription];
+        if let Some(session) = &queue.session {
+            // One without filters may still hold messages, of any topic.
+            let everything = session.filters.topics().next().is_none().then(|| Destination::topic(">"));
+            return session
+                .filters
+                .topics()
+                .chain(everything)
+                .try_for_each(|topic| rights.need_on(right, &topic));
+        }
+        let mut topics = queue.filter.iter().flat_map(|filter| &filter.topics);
         topics.try_for_each(|topic| rights.need_on(right, topic))
     }
 

@@ -102,6 +102,14 @@ impl Master {
         }
     }
 
+    /// Whether the will that this user has left would be allowed today.
+    pub(in crate::master) fn may_bequeath(&self, user: &str, head: &Head) -> bool {
+        let access = &self.settings.access;
+        let Some(rights) = access.rights(user) else { return !access.has_users() || access.knows(user) };
+        let addressees = self.addressees(head).unwrap_or_default();
+        addressees.iter().chain([&head.destination]).all(|to| self.may_write(rights, to).is_ok())
+    }
+
     /// A queue's dead letters pass an exchange with the rights of the user who declared that.
     pub(in crate::master) fn may_reroute(&self, queue: &Destination, to: &[Target]) -> Result<(), Refusal> {
         let declared = self.names.queue(queue).and_then(|id| self.queues[&id].declared.as_ref());

@@ -107,12 +107,16 @@ impl Master {
                 return Err(Objection::Missing(format!("there is no {:?}", to.to_string())));
             }
         }
+        self.check_room_to_retain(head)?;
         if self.is_resend(head, "") {
             return Ok(0);
         }
         let targets = if timetable.is_some() { Vec::new() } else { self.targets(&addressees, head, None) };
         let lasting = targets.iter().any(|target| self.queues[&target.queue].durable);
-        let logged = (head.persistent && lasting) || self.has_quorum_queue(&targets) || timetable.is_some();
+        let logged = (head.persistent && lasting)
+            || self.has_quorum_queue(&targets)
+            || timetable.is_some()
+            || head.is_to_be_retained();
         if let Room::Lacking(reason) = self.room_for(logged, envelope, &targets, &Origin::Client(None))? {
             return Err(Objection::Conflict(format!("there is no room for the message: {reason}")));
         }

@@ -18,11 +18,13 @@ use crate::master::routing::Filter;
 use crate::master::subscriptions::{SubscriptionName, name_of};
 use crate::message::Head;
 use crate::selector::Selector;
+use crate::session::is_reserved;
 use crate::{Destination, Refusal};
 
 impl Master {
+    /// `None` for a session or a share, which stay at their broker.
     fn definition(&self, id: QueueId) -> Option<pb::DurableSubscription> {
-        self.queues.get(&id)?.definition().cloned()
+        self.queues.get(&id)?.definition().filter(|own| !is_reserved(&own.client_id, &own.name)).cloned()
     }
 
     fn version(&self, name: &SubscriptionName) -> u64 {
@@ -84,9 +86,9 @@ impl Master {
 
     pub(super) fn announce_definitions(&mut self, to: ConnectionId) {
         let ended = self.network.ended.records().map(|ended| (None, ended));
-        let queues = self.names.subscriptions.values().map(|id| &self.queues[id]);
+        let queues = self.names.subscriptions.values();
         let current =
-            queues.filter_map(|queue| Some((Some(queue.destination.clone()), queue.definition()?.clone())));
+            queues.filter_map(|id| Some((Some(self.queues[id].destination.clone()), self.definition(*id)?)));
         for (topic, definition) in ended.chain(current).collect::<Vec<_>>() {
             self.spread(Some(to), topic.as_ref(), &definition);
         }
@@ -181,6 +183,9 @@ impl Master {
         news: pb::CreateQueue,
     ) -> Result<(), Refusal> {
         let mut heard = news.subscription.unwrap_or_default();
+        if is_reserved(&heard.client_id, &heard.name) {
+            return Ok(());
+        }
         let topic = news.destination.map(|topic| Destination::try_from(topic).unwrap_or_default());
         let link = &self.network.links[&from];
         if let Some(topic) = &topic {

@@ -205,6 +205,7 @@ impl Master {
                 redeliveries,
                 starts_group: false,
                 transfer: Some(Box::new(transfer)),
+                ticket: None,
             };
             self.effects.push(Effect::Tell(connection, Event::Delivery(delivery)));
         }
