@@ -27,10 +27,11 @@ enum Protocol {
     Amqp,
     Grpc,
     Stomp,
+    Mqtt,
 }
 
 impl Protocol {
-    const ALL: [Self; 4] = [Self::OpenWire, Self::Amqp, Self::Grpc, Self::Stomp];
+    const ALL: [Self; 5] = [Self::OpenWire, Self::Amqp, Self::Grpc, Self::Stomp, Self::Mqtt];
 
     /// What a relay and `[tls]` call it.
     fn name(self) -> &'static str {
@@ -39,6 +40,7 @@ impl Protocol {
             Self::Amqp => "amqp",
             Self::Grpc => "grpc",
             Self::Stomp => "stomp",
+            Self::Mqtt => "mqtt",
         }
     }
 
@@ -49,6 +51,7 @@ impl Protocol {
             Self::Amqp => ("listen.amqp", listen.amqp.as_ref()),
             Self::Grpc => ("listen.grpc", listen.grpc.as_ref()),
             Self::Stomp => ("listen.stomp", listen.stomp.as_ref()),
+            Self::Mqtt => ("listen.mqtt", listen.mqtt.as_ref()),
         }
     }
 }
@@ -67,7 +70,8 @@ pub struct Clients {
     openwire: ferrymq_openwire::Settings,
     amqp: ferrymq_amqp091::Settings,
     grpc: ferrymq_grpc::Gateway,
-    stomp: ferrymq_stomp::Settings,
+    /// For STOMP and MQTT.
+    socket: ferrymq_socket::Settings,
     tls: Arc<Tls>,
     stop: CancellationToken,
     accepting: AtomicBool,
@@ -79,7 +83,7 @@ impl Clients {
     pub async fn new(
         broker: Broker,
         openwire: ferrymq_openwire::Settings,
-        stomp: ferrymq_stomp::Settings,
+        socket: ferrymq_socket::Settings,
         services: Routes,
         tls: Arc<Tls>,
         limit: u32,
@@ -97,7 +101,7 @@ impl Clients {
         };
         let settings = ferrymq_grpc::Settings { broker_name, message_bytes_max, login_timeout };
         let grpc = ferrymq_grpc::Gateway::new(broker.clone(), settings, services).await;
-        Self { admission, broker, openwire, amqp, grpc, stomp, tls, stop, accepting: false.into() }
+        Self { admission, broker, openwire, amqp, grpc, socket, tls, stop, accepting: false.into() }
     }
 
     pub async fn bind(listen: &Listen) -> Result<Vec<Port>, BindError> {
@@ -229,8 +233,13 @@ impl Clients {
                 }
             }
             Protocol::Stomp => {
-                if let Err(error) = ferrymq_stomp::serve(stream, peer, broker, &self.stomp).await {
+                if let Err(error) = ferrymq_stomp::serve(stream, peer, broker, &self.socket).await {
                     warn!(%peer, "closed a STOMP connection: {error}");
+                }
+            }
+            Protocol::Mqtt => {
+                if let Err(error) = ferrymq_mqtt::serve(stream, peer, broker, &self.socket).await {
+                    warn!(%peer, "closed an MQTT connection: {error}");
                 }
             }
         }

@@ -20,9 +20,9 @@ use tokio_util::sync::CancellationToken;
 use crate::config::{self, Address, Config, Listen};
 
 pub const NAMES: [&str; 7] = ["a", "b", "c", "d", "e", "f", "g"];
-/// The first node's ports for OpenWire, AMQP, gRPC, STOMP, HTTP and peers, and the steps to each further node's.
-const USUAL_PORTS: [(u16, u16); 6] =
-    [(61616, 1), (5672, 1), (61620, 10), (61613, 100), (8161, 1), (61621, 1)];
+/// The first node's ports for OpenWire, AMQP, gRPC, STOMP, MQTT, HTTP and peers, and the steps to each further node's.
+const USUAL_PORTS: [(u16, u16); 7] =
+    [(61616, 1), (5672, 1), (61620, 10), (61613, 100), (1883, 1), (8161, 1), (61621, 1)];
 const POLL: Duration = Duration::from_millis(100);
 const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -57,6 +57,7 @@ struct Node {
     amqp: Address,
     grpc: Address,
     stomp: Address,
+    mqtt: Address,
     http: Address,
     /// `None` once it has ended.
     process: Option<Child>,
@@ -128,6 +129,8 @@ fn summary(nodes: &[Node]) -> String {
     text += &format!("RabbitMQ clients at any of\n\n  {}\n\n", urls.join("  "));
     let addresses: Vec<_> = nodes.iter().map(|node| node.stomp.to_string()).collect();
     text += &format!("STOMP clients, bare or over WebSocket, at any of\n\n  {}\n\n", addresses.join("  "));
+    let urls: Vec<_> = nodes.iter().map(|node| format!("mqtt://{}", node.mqtt)).collect();
+    text += &format!("MQTT clients, likewise, at any of\n\n  {}\n\n", urls.join("  "));
     let urls: Vec<_> = nodes.iter().map(|node| format!("grpc://{}", node.grpc)).collect();
     text += &format!("and native clients at\n\n  failover:({})\n\n", urls.join(","));
     text += "Every node serves the console:\n\n";
@@ -146,6 +149,7 @@ impl Node {
             amqp: Some(amqp),
             grpc: Some(grpc),
             stomp: Some(stomp),
+            mqtt: Some(mqtt),
             http: Some(http),
         } = Config::load(&config)?.listen
         else {
@@ -159,6 +163,7 @@ impl Node {
             amqp,
             grpc,
             stomp,
+            mqtt,
             http,
             process: None,
         })
@@ -239,10 +244,11 @@ fn write_configs(dir: &Path, size: usize) -> Result<(), Error> {
 
     fs::create_dir_all(dir).map_err(|error| Error::Directory(dir.into(), error))?;
     // The first node's file comes last, as it marks the directory as complete.
-    for (name, [openwire, amqp, grpc, stomp, http, _]) in nodes.iter().rev() {
+    for (name, [openwire, amqp, grpc, stomp, mqtt, http, _]) in nodes.iter().rev() {
         let text = format!(
             "name = \"dev\"\ndata_dir = \"{name}\"\n\n\
-             [listen]\nopenwire = {openwire}\namqp = {amqp}\ngrpc = {grpc}\nstomp = {stomp}\nhttp = {http}\n\n\
+             [listen]\nopenwire = {openwire}\namqp = {amqp}\ngrpc = {grpc}\nstomp = {stomp}\n\
+             mqtt = {mqtt}\nhttp = {http}\n\n\
              [ha]\nmode = \"raft\"\nnode = \"{name}\"\npeers = {{ {peers} }}\n"
         );
         let file = config_file(dir, name);

@@ -67,7 +67,7 @@ pub async fn run(mut config: Config, hangups: Signal, stop: CancellationToken) -
     let clients = Clients::new(
         broker.clone(),
         config.openwire.clone(),
-        config.stomp(),
+        config.socket(),
         services,
         config.tls.clone(),
         connections,

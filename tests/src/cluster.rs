@@ -58,8 +58,8 @@ impl Builder {
     pub fn prepare(self) -> Cluster {
         let dir = tempfile::Builder::new().prefix("ferrymq-").tempdir().expect("a temporary directory");
         let Self { name: broker, nodes, raft, data_dir, top_level, ha, config } = self;
-        let ports: Vec<_> = (0..nodes).map(|_| [(); 6].map(|()| Port::reserve())).collect();
-        let node = |(name, ports): (char, &[Port; 6])| {
+        let ports: Vec<_> = (0..nodes).map(|_| [(); 7].map(|()| Port::reserve())).collect();
+        let node = |(name, ports): (char, &[Port; 7])| {
             let name = name.to_string();
             Node::new(
                 dir.path(),
@@ -70,12 +70,12 @@ impl Builder {
         };
         let nodes: Vec<_> = ('a'..).zip(&ports).map(node).collect();
         let mode = if raft { format!("mode = \"raft\"\n{}", peers_line(&nodes)) } else { String::new() };
-        for Node { name, openwire, amqp, grpc, stomp, http, config: file, .. } in &nodes {
+        for Node { name, openwire, amqp, grpc, stomp, mqtt, http, config: file, .. } in &nodes {
             let data_dir = data_dir.as_ref().unwrap_or(name);
             let text = format!(
                 "name = \"{broker}\"\ndata_dir = \"{data_dir}\"\n{top_level}\n\
                  [listen]\nopenwire = \"{openwire}\"\namqp = \"{amqp}\"\ngrpc = \"{grpc}\"\n\
-                 stomp = \"{stomp}\"\nhttp = \"{http}\"\n\
+                 stomp = \"{stomp}\"\nmqtt = \"{mqtt}\"\nhttp = \"{http}\"\n\
                  [ha]\nnode = \"{name}\"\n{mode}\n{ha}\n{config}\n"
             );
             fs::write(file, text).expect("the configuration can be written");
@@ -95,7 +95,7 @@ impl Builder {
 /// The fields are dropped in order: the processes end before their ports and files go.
 pub struct Cluster {
     nodes: Vec<Node>,
-    _ports: Vec<[Port; 6]>,
+    _ports: Vec<[Port; 7]>,
     dir: TempDir,
 }
 

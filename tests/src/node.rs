@@ -65,6 +65,7 @@ pub struct Node {
     pub amqp: SocketAddr,
     pub grpc: SocketAddr,
     pub stomp: SocketAddr,
+    pub mqtt: SocketAddr,
     pub http: SocketAddr,
     pub peer: SocketAddr,
     pub config: PathBuf,
@@ -91,7 +92,7 @@ impl Node {
         dir: &Path,
         name: &str,
         data_dir: &str,
-        [openwire, amqp, grpc, stomp, http, peer]: [SocketAddr; 6],
+        [openwire, amqp, grpc, stomp, mqtt, http, peer]: [SocketAddr; 7],
     ) -> Self {
         let (config, data_dir) = (dir.join(format!("{name}.toml")), dir.join(data_dir));
         Self {
@@ -100,6 +101,7 @@ impl Node {
             amqp,
             grpc,
             stomp,
+            mqtt,
             http,
             peer,
             config,

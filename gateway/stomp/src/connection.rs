@@ -11,6 +11,7 @@ use ferrymq_broker::{Broker, Commands, Events, Link};
 use ferrymq_core::Refusal;
 use ferrymq_core::command::{Client, Command, Delivery, Event, RequestId};
 use ferrymq_core::message::Message;
+use ferrymq_socket::Settings;
 use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -21,8 +22,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use crate::codec::Frame;
 use crate::message::Plain;
 use crate::session::{ConnectError, Session, Step, Terms, Told, error};
-use crate::transport::{self, Reader, Writer};
-use crate::{Origins, TransportError};
+use crate::transport::{self, Reader, TransportError, Writer};
 
 /// Answers that need no word from the core, waiting to be written.
 const ANSWERS_MAX: usize = 16;
@@ -30,15 +30,6 @@ const ANSWERS_MAX: usize = 16;
 const FAREWELL: Duration = Duration::from_secs(1);
 /// How long the broker may take to store the last sends of a client that has gone.
 const LAST_COMMANDS: Duration = Duration::from_secs(10);
-
-#[derive(Clone, Debug)]
-pub struct Settings {
-    /// The core's limit on one message.
-    pub message_bytes_max: usize,
-    /// From connecting to an accepted login.
-    pub login_timeout: Duration,
-    pub origins: Origins,
-}
 
 /// Why the broker ended a connection.
 #[derive(Debug, thiserror::Error)]
@@ -97,7 +88,7 @@ pub async fn serve<S: AsyncRead + AsyncWrite>(
         if let Err(cause) = &result {
             writer.push(&error(cause, reader.receipt()));
         }
-        let _ = timeout(FAREWELL, async { tokio::join!(writer.close(), reader.drain()) }).await;
+        let _ = timeout(FAREWELL, async { tokio::join!(writer.socket.close(), reader.socket.drain()) }).await;
         result
     };
     tokio::select! {
@@ -178,7 +169,7 @@ impl<S: AsyncRead + AsyncWrite> Reading<'_, S> {
             self.take_steps().await;
         }
         // After DISCONNECT the client may wait for its receipt as long as it likes.
-        self.reader.drain().await;
+        self.reader.socket.drain().await;
         Ok(())
     }
 
@@ -212,7 +203,7 @@ impl<S: AsyncRead + AsyncWrite> Writing<'_, S> {
     /// Ends with the session or the link, and may leave its last frames to be flushed.
     async fn run(mut self) -> Result<(), ConnectionError> {
         let mut beat = None;
-        while let Ok(has_written) = self.writer.flush().await {
+        while let Ok(has_written) = self.writer.socket.flush().await {
             if has_written {
                 beat = self.terms.pause().map(|pause| Instant::now() + pause);
             }
@@ -241,7 +232,7 @@ impl<S: AsyncRead + AsyncWrite> Writing<'_, S> {
                     }
                     Told::Evicted(reason) => return Err(ConnectionError::Evicted(reason)),
                 }
-                next = self.writer.has_room().then(|| self.events.try_next()).flatten();
+                next = self.writer.socket.has_room().then(|| self.events.try_next()).flatten();
             }
         }
         let _ = timeout(LAST_COMMANDS, self.discard()).await;

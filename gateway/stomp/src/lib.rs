@@ -9,8 +9,6 @@ mod destination;
 mod message;
 mod session;
 mod transport;
-mod websocket;
 
-pub use connection::{ConnectionError, Settings, serve};
+pub use connection::{ConnectionError, serve};
 pub use transport::TransportError;
-pub use websocket::Origins;

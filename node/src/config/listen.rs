@@ -4,11 +4,9 @@ use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 
 use ferrymq_broker::Users;
-use ferrymq_stomp::Origins;
+use ferrymq_socket::Origins;
 
 use super::reader::{Result, Table, Value};
-
-const UNSUPPORTED: [&str; 1] = ["mqtt"];
 
 /// A host, which is resolved only when it is used, and a port.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -90,6 +88,7 @@ pub struct Listen {
     pub amqp: Option<Address>,
     pub grpc: Option<Address>,
     pub stomp: Option<Address>,
+    pub mqtt: Option<Address>,
     pub http: Option<Address>,
 }
 
@@ -105,6 +104,7 @@ impl Listen {
             ("amqp", &self.amqp),
             ("grpc", &self.grpc),
             ("stomp", &self.stomp),
+            ("mqtt", &self.mqtt),
             ("http", &self.http),
         ];
         all.into_iter().filter_map(|(key, address)| Some((key, address.as_ref()?)))
@@ -112,13 +112,6 @@ impl Listen {
 }
 
 pub(super) fn read(mut table: Table, allow_anonymous: bool, users: &Users) -> Result<Listen> {
-    for key in UNSUPPORTED {
-        if let Some(value) = table.get(key).filter(|value| !matches!(value.boolean(), Ok(false))) {
-            return Err(
-                value.problem("this version does not support this listener; remove it or set it to false")
-            );
-        }
-    }
     let shared = table.get("address");
     let host = match &shared {
         Some(value) => value.parse("an IP address or a host name, without a port", parse_host)?,
@@ -153,6 +146,7 @@ pub(super) fn read(mut table: Table, allow_anonymous: bool, users: &Users) -> Re
         amqp: listener("amqp", 5672)?,
         grpc: listener("grpc", 61620)?,
         stomp: listener("stomp", 61613)?,
+        mqtt: listener("mqtt", 1883)?,
         http: listener("http", 8161)?,
     };
     table.refuse_unknown()?;

@@ -22,7 +22,7 @@ use std::{fs, io};
 
 use ferrymq_broker::Users;
 use ferrymq_core::access::Access;
-use ferrymq_stomp::Origins;
+use ferrymq_socket::Origins;
 use ferrymq_store::{ScratchLimits, StoreConfig};
 use toml::de::DeTable;
 
@@ -93,9 +93,9 @@ impl Config {
         Ok(Self { source, ..Self::parse_with(&text, file, &|name| std::env::var(name).ok(), certificates)? })
     }
 
-    pub fn stomp(&self) -> ferrymq_stomp::Settings {
+    pub fn socket(&self) -> ferrymq_socket::Settings {
         let ferrymq_openwire::Settings { message_bytes_max, login_timeout, .. } = self.openwire;
-        ferrymq_stomp::Settings { message_bytes_max, login_timeout, origins: self.websocket_origins.clone() }
+        ferrymq_socket::Settings { message_bytes_max, login_timeout, origins: self.websocket_origins.clone() }
     }
 
     fn parse(text: &str, file: &Path, environment: Environment) -> Result<Self, Error> {
@@ -156,8 +156,11 @@ impl Config {
             let reason = "has no effect: every listener asks for a login or is on loopback; remove it";
             return Err(root.blame(&["allow_anonymous"], reason));
         }
-        if listen.stomp.is_none() {
-            root.refuse(&["websocket_origins"], "has no effect while listen.stomp is false; remove it")?;
+        if listen.stomp.is_none() && listen.mqtt.is_none() {
+            root.refuse(
+                &["websocket_origins"],
+                "has no effect while listen.stomp and listen.mqtt are false; remove it",
+            )?;
         }
         let ha_table = ha.clone();
         let mut ha = ha::read(ha, &listen, base)?;

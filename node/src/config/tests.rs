@@ -37,7 +37,14 @@ fn with_no_file_a_node_is_standalone_on_loopback() {
     let config = Config::default();
     assert_eq!(
         addresses(&config),
-        ["127.0.0.1:61616", "127.0.0.1:5672", "127.0.0.1:61620", "127.0.0.1:61613", "127.0.0.1:8161"]
+        [
+            "127.0.0.1:61616",
+            "127.0.0.1:5672",
+            "127.0.0.1:61620",
+            "127.0.0.1:61613",
+            "127.0.0.1:1883",
+            "127.0.0.1:8161"
+        ]
     );
     assert_eq!(config.store.dir, Path::new("data"));
     assert!(config.ha.raft.is_none());
@@ -95,14 +102,18 @@ fn http_answers_to_the_listed_names_and_to_those_of_its_nodes() {
 
 #[test]
 fn web_pages_must_be_listed_unless_they_must_log_in() {
-    let origins = |text| valid(text).stomp().origins;
+    let origins = |text| valid(text).socket().origins;
     assert_eq!(origins(""), Origins::Listed(Vec::new()));
     assert_eq!(origins("[[user]]\nname = 'a'\npassword = 'b'"), Origins::Any);
     assert_eq!(origins("websocket_origins = ['*']"), Origins::Any);
     let listed = origins("websocket_origins = ['https://App.example:443/', 'http://[::2]:8080']");
     assert_eq!(listed, Origins::Listed(vec!["https://app.example".into(), "http://[::2]:8080".into()]));
     assert_refused("websocket_origins = ['app.example']", "websocket_origins", "https://app.example.com");
-    assert_refused("listen.stomp = false\nwebsocket_origins = []", "websocket_origins", "no effect");
+    assert_refused(
+        "listen.stomp = false\nlisten.mqtt = false\nwebsocket_origins = []",
+        "websocket_origins",
+        "no effect",
+    );
 }
 
 #[test]
@@ -113,10 +124,10 @@ fn a_character_that_cannot_be_seen_is_shown() {
 #[test]
 fn listeners_take_a_port_an_address_or_false() {
     let config = valid("[listen]\naddress = '::1'\nopenwire = 1\nhttp = 'LOCALHOST:2'\namqp = false");
-    assert_eq!(addresses(&config), ["[::1]:1", "[::1]:61620", "[::1]:61613", "localhost:2"]);
+    assert_eq!(addresses(&config), ["[::1]:1", "[::1]:61620", "[::1]:61613", "[::1]:1883", "localhost:2"]);
     assert_eq!(
         addresses(&valid(
-            "[listen]\nopenwire = false\namqp = false\ngrpc = false\nstomp = false\nhttp = '[::1]:2'"
+            "[listen]\nopenwire = false\namqp = false\ngrpc = false\nstomp = false\nmqtt = false\nhttp = '[::1]:2'"
         )),
         ["[::1]:2"]
     );
@@ -162,16 +173,9 @@ fn a_shared_store_takes_only_the_keys_that_have_an_effect() {
 }
 
 #[test]
-fn what_this_version_lacks_is_refused_as_such() {
-    for (text, key) in [("[listen]\nmqtt = 1883", "listen.mqtt"), ("[listen]\nmqtt = true", "listen.mqtt")] {
-        assert_refused(text, key, "this version does not support");
-    }
-}
-
-#[test]
 fn an_unknown_key_is_refused_in_every_table() {
     assert_refused("[listne]", "listne", "did you mean listen?");
-    assert_refused("[listen]\nport = 1", "listen.port", "openwire, amqp, grpc, stomp, http");
+    assert_refused("[listen]\nport = 1", "listen.port", "openwire, amqp, grpc, stomp, mqtt, http");
     assert_refused("[ha]\nMode = 'raft'", "ha.Mode", "did you mean mode?");
     assert_refused(&format!("{RAFT}stanby = 'relay'"), "ha.stanby", "did you mean standby?");
     assert_refused("[limits]\ndisk-bytes = '1GiB'", "limits.disk-bytes", "did you mean disk_bytes?");

@@ -242,7 +242,7 @@ mod tests {
     fn where_a_certificate_is_a_login_web_pages_must_be_listed() {
         let dir = certificates();
         let text = format!("tls = {{ {} }}\n[[user]]\nname = 'app'\npassword = 'p'", files(&dir, "node"));
-        assert_eq!(valid(&text).stomp().origins, ferrymq_stomp::Origins::Listed(Vec::new()));
+        assert_eq!(valid(&text).socket().origins, ferrymq_socket::Origins::Listed(Vec::new()));
     }
 
     #[test]

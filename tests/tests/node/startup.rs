@@ -59,7 +59,7 @@ fn a_second_process_is_kept_out_of_the_data_directory() {
     fs::write(
         &file,
         "name = 'test'\ndata_dir = 'a'\n\
-         listen = { openwire = false, amqp = false, grpc = false, stomp = false, http = false }",
+         listen = { openwire = false, amqp = false, grpc = false, stomp = false, mqtt = false, http = false }",
     )
     .unwrap();
     let data_dir = cluster.master().data_dir.to_string_lossy();

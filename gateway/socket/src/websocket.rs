@@ -12,10 +12,8 @@ use tokio_tungstenite::tungstenite::http::{HeaderValue, StatusCode, Uri};
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::{WebSocketStream, accept_hdr_async_with_config};
 
-use crate::TransportError;
+use crate::{Settings, SocketError};
 
-/// The best first.
-const SUBPROTOCOLS: [&str; 4] = ["v12.stomp", "v11.stomp", "v10.stomp", "stomp"];
 const READ_BYTES: usize = 8 << 10;
 /// What a frame may have beyond its body.
 const HEAD_BYTES: usize = 1 << 20;
@@ -43,6 +41,7 @@ impl Origins {
 
 struct Greeter<'a> {
     origins: &'a Origins,
+    subprotocols: &'static [&'static str],
     refused: &'a mut Option<String>,
 }
 
@@ -60,7 +59,7 @@ impl Callback for Greeter<'_> {
         let offered =
             Vec::from_iter(request.headers().get_all(SEC_WEBSOCKET_PROTOCOL).iter().map(text)).join(",");
         if let Some(best) =
-            SUBPROTOCOLS.into_iter().find(|name| offered.split(',').any(|it| it.trim() == *name))
+            self.subprotocols.iter().copied().find(|name| offered.split(',').any(|it| it.trim() == *name))
         {
             response.headers_mut().insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(best));
         }
@@ -70,16 +69,16 @@ impl Callback for Greeter<'_> {
 
 pub(crate) async fn accept<S: AsyncRead + AsyncWrite + Unpin>(
     stream: S,
-    origins: &Origins,
-    body_bytes_max: usize,
-) -> Result<WebSocketStream<S>, TransportError> {
-    let limit = Some(body_bytes_max.saturating_add(HEAD_BYTES));
+    settings: &Settings,
+    subprotocols: &'static [&'static str],
+) -> Result<WebSocketStream<S>, SocketError> {
+    let limit = Some(settings.message_bytes_max.saturating_add(HEAD_BYTES));
     let config =
         WebSocketConfig::default().read_buffer_size(READ_BYTES).max_frame_size(limit).max_message_size(limit);
     let mut refused = None;
-    let accepted =
-        accept_hdr_async_with_config(stream, Greeter { origins, refused: &mut refused }, Some(config)).await;
-    accepted.map_err(|error| refused.map_or_else(|| error.into(), TransportError::Origin))
+    let greeter = Greeter { origins: &settings.origins, subprotocols, refused: &mut refused };
+    let accepted = accept_hdr_async_with_config(stream, greeter, Some(config)).await;
+    accepted.map_err(|error| refused.map_or_else(|| error.into(), SocketError::Origin))
 }
 
 #[cfg(test)]

@@ -1,0 +1,253 @@
+//! Bytes as packets, and back. Whatever version a client speaks, the rest of the gateway sees MQTT 5.
+//!
+//! `mqtt-proto` reads and writes the fields. This module finds where a packet ends, and holds it to the limits before
+//! anything is allocated for it.
+
+use bytes::{Buf, BytesMut};
+use ferrymq_socket::BYTES_BEFORE_LOGIN;
+use mqtt_proto::v5::{self, ErrorV5, Packet};
+use mqtt_proto::{Encodable, Error, PollHeader, Protocol, QosPid, VarBytes, decode_var_int, total_len, v3};
+
+/// Of any packet but a PUBLISH, and of the properties of that.
+pub const HEAD_BYTES_MAX: usize = 256 << 10;
+/// What a PUBLISH may have beside its payload: those, and a topic.
+const OVERHEAD_BYTES_MAX: usize = HEAD_BYTES_MAX + (64 << 10) + 16;
+const CONNECT: u8 = 0x10;
+const PUBLISH: u8 = 0x30;
+const SUBSCRIPTION_IDENTIFIER: u8 = 0x0B;
+
+#[derive(Debug, thiserror::Error)]
+pub enum CodecError {
+    #[error("the first packet must be CONNECT; this port takes MQTT, bare or over WebSocket")]
+    NoConnect,
+    #[error("the client speaks level {0} of its protocol; this port takes MQTT 3.1, 3.1.1 and 5")]
+    Version(u8),
+    #[error("{what} has {bytes} bytes; the limit is {limit}")]
+    TooLarge { what: &'static str, bytes: usize, limit: usize },
+    #[error("a topic or a filter is not valid")]
+    Topic,
+    #[error("a packet does not end where its length says")]
+    Length,
+    #[error("bad packet: {0}")]
+    Malformed(String),
+}
+
+impl From<Error> for CodecError {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::InvalidProtocol(_, level) => Self::Version(level),
+            Error::InvalidTopicName(_) | Error::InvalidTopicFilter(_) => Self::Topic,
+            Error::InvalidRemainingLength | Error::IoError(_) => Self::Length,
+            other => Self::Malformed(other.to_string()),
+        }
+    }
+}
+
+impl From<ErrorV5> for CodecError {
+    fn from(error: ErrorV5) -> Self {
+        match error {
+            ErrorV5::Common(error) => error.into(),
+            other => Self::Malformed(other.to_string()),
+        }
+    }
+}
+
+fn within(what: &'static str, bytes: usize, limit: usize) -> Result<(), CodecError> {
+    if bytes > limit { Err(CodecError::TooLarge { what, bytes, limit }) } else { Ok(()) }
+}
+
+pub struct Decoder {
+    /// Known from the first packet on.
+    pub protocol: Option<Protocol>,
+    payload_bytes_max: usize,
+}
+
+impl Decoder {
+    pub fn new(payload_bytes_max: usize) -> Self {
+        Self { protocol: None, payload_bytes_max }
+    }
+
+    /// Takes one packet off the front, if it is all there.
+    pub fn decode(&mut self, buffer: &mut BytesMut) -> Result<Option<Packet>, CodecError> {
+        let Some(&control) = buffer.first() else { return Ok(None) };
+        let is_publish = control & 0xF0 == PUBLISH;
+        let limit = match self.protocol {
+            None if control != CONNECT => return Err(CodecError::NoConnect),
+            None => BYTES_BEFORE_LOGIN,
+            Some(_) if is_publish => self.payload_bytes_max.saturating_add(OVERHEAD_BYTES_MAX),
+            Some(_) => HEAD_BYTES_MAX,
+        };
+        let mut start = 1;
+        let length = match decode_var_int(buffer, &mut start) {
+            Err(error) if error.is_eof() => return Ok(None),
+            result => result?.0 as usize,
+        };
+        within("a packet", length, limit)?;
+        let Some(body) = buffer.get(start..start + length) else { return Ok(None) };
+        let protocol = match self.protocol {
+            Some(known) => known,
+            None => *self.protocol.insert(Protocol::decode(body, &mut 0)?),
+        };
+        let packet = match protocol {
+            Protocol::V500 => {
+                if is_publish {
+                    within("a list of properties", properties_length(control, body), HEAD_BYTES_MAX)?;
+                }
+                whole::<v5::Header>(control, body)?
+            }
+            _ => upgrade(whole::<v3::Header>(control, body)?)?,
+        };
+        buffer.advance(start + length);
+        Ok(Some(packet))
+    }
+}
+
+/// What the body of a PUBLISH says, or 0 if it does not get that far.
+fn properties_length(control: u8, body: &[u8]) -> usize {
+    let topic = body.first_chunk().map_or(0, |&length| usize::from(u16::from_be_bytes(length)));
+    let mut at = 2 + topic + if control & 0b110 == 0 { 0 } else { 2 };
+    decode_var_int(body, &mut at).map_or(0, |(length, _)| length as usize)
+}
+
+fn whole<H: PollHeader>(control: u8, body: &[u8]) -> Result<H::Packet, CodecError>
+where
+    CodecError: From<H::Error>,
+{
+    let header = H::new_with(control, body.len() as u32, total_len(body.len())? as u32)?;
+    let mut end = 0;
+    let packet = match header.build_empty_packet() {
+        Some(packet) => packet,
+        None => header.decode_buffer(body, &mut end)?,
+    };
+    if end == body.len() { Ok(packet) } else { Err(CodecError::Length) }
+}
+
+fn upgrade(packet: v3::Packet) -> Result<Packet, CodecError> {
+    Ok(match packet {
+        v3::Packet::Connect(connect) => {
+            let v3::Connect { protocol, clean_session, keep_alive, client_id, last_will, username, password } =
+                connect;
+            let last_will = last_will.map(|v3::LastWill { qos, retain, topic_name, message }| v5::LastWill {
+                retain,
+                ..v5::LastWill::new(qos, topic_name, message)
+            });
+            let session_expiry_interval = (!clean_session).then_some(u32::MAX);
+            let properties = v5::ConnectProperties { session_expiry_interval, ..Default::default() };
+            let clean_start = clean_session;
+            v5::Connect {
+                protocol,
+                clean_start,
+                keep_alive,
+                properties,
+                client_id,
+                last_will,
+                username,
+                password,
+            }
+            .into()
+        }
+        v3::Packet::Publish(v3::Publish { dup, retain, qos_pid, topic_name, payload }) => {
+            v5::Publish { dup, retain, ..v5::Publish::new(qos_pid, topic_name, payload) }.into()
+        }
+        v3::Packet::Puback(pid) => v5::Puback::new_success(pid).into(),
+        v3::Packet::Pubrec(pid) => v5::Pubrec::new_success(pid).into(),
+        v3::Packet::Pubrel(pid) => v5::Pubrel::new_success(pid).into(),
+        v3::Packet::Pubcomp(pid) => v5::Pubcomp::new_success(pid).into(),
+        v3::Packet::Subscribe(v3::Subscribe { pid, topics }) => {
+            let options = |qos| v5::SubscriptionOptions {
+                no_local: false,
+                retain_as_published: false,
+                ..v5::SubscriptionOptions::new(qos)
+            };
+            v5::Subscribe::new(pid, topics.into_iter().map(|(filter, qos)| (filter, options(qos))).collect())
+                .into()
+        }
+        v3::Packet::Unsubscribe(v3::Unsubscribe { pid, topics }) => v5::Unsubscribe::new(pid, topics).into(),
+        v3::Packet::Pingreq => Packet::Pingreq,
+        v3::Packet::Disconnect => v5::Disconnect::new_normal().into(),
+        other => return Err(CodecError::Malformed(format!("only a broker may send {:?}", other.get_type()))),
+    })
+}
+
+/// `None` for what the older versions say only by closing the connection.
+fn downgrade(packet: Packet, protocol: Protocol) -> Option<v3::Packet> {
+    use v3::{ConnectReturnCode as Return, SubscribeReturnCode as Granted};
+    use v5::{ConnectReasonCode as Reason, SubscribeReasonCode as Code};
+    Some(match packet {
+        Packet::Connack(v5::Connack { session_present, reason_code, .. }) => {
+            let code = match reason_code {
+                Reason::Success => Return::Accepted,
+                Reason::UnsupportedProtocolVersion => Return::UnacceptableProtocolVersion,
+                Reason::ClientIdentifierNotValid => Return::IdentifierRejected,
+                Reason::BadUserNameOrPassword => Return::BadUserNameOrPassword,
+                Reason::NotAuthorized => Return::NotAuthorized,
+                Reason::QuotaExceeded => Return::ServerUnavailable,
+                _ => return None,
+            };
+            v3::Connack::new(session_present && protocol == Protocol::V311, code).into()
+        }
+        Packet::Publish(v5::Publish { dup, retain, qos_pid, topic_name, payload, .. }) => {
+            v3::Publish { dup, retain, qos_pid, topic_name, payload }.into()
+        }
+        Packet::Puback(answer) => v3::Packet::Puback(answer.pid),
+        Packet::Pubrec(answer) => v3::Packet::Pubrec(answer.pid),
+        Packet::Pubrel(answer) => v3::Packet::Pubrel(answer.pid),
+        Packet::Pubcomp(answer) => v3::Packet::Pubcomp(answer.pid),
+        Packet::Suback(v5::Suback { pid, topics, .. }) => {
+            let granted = |code| match code {
+                Code::GrantedQoS0 => Granted::MaxLevel0,
+                Code::GrantedQoS1 => Granted::MaxLevel1,
+                Code::GrantedQoS2 => Granted::MaxLevel2,
+                _ => Granted::Failure,
+            };
+            v3::Suback::new(pid, topics.into_iter().map(granted).collect()).into()
+        }
+        Packet::Unsuback(answer) => v3::Packet::Unsuback(answer.pid),
+        Packet::Pingresp => v3::Packet::Pingresp,
+        _ => return None,
+    })
+}
+
+/// `None` if this version has no such packet, or it is longer than MQTT can say.
+pub fn encode(packet: Packet, protocol: Protocol) -> Option<Vec<u8>> {
+    let encoded =
+        if protocol == Protocol::V500 { packet.encode() } else { downgrade(packet, protocol)?.encode() };
+    Some(match encoded.ok()? {
+        VarBytes::Dynamic(bytes) => bytes,
+        short => short.as_ref().to_vec(),
+    })
+}
+
+fn put_var_int(out: &mut Vec<u8>, mut value: usize) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}
+
+/// An MQTT 5 PUBLISH with any number of subscription identifiers, where the library's has room for one.
+pub fn encode_identified(publish: &v5::Publish, identifiers: &[u32]) -> Option<Vec<u8>> {
+    let (mut encoded, mut start) = (Vec::new(), 0);
+    publish.properties.encode(&mut encoded).ok()?;
+    decode_var_int(&encoded, &mut start).ok()?;
+    let mut properties = encoded.split_off(start);
+    for &identifier in identifiers {
+        properties.push(SUBSCRIPTION_IDENTIFIER);
+        put_var_int(&mut properties, identifier as usize);
+    }
+    let mut head = [&(publish.topic_name.len() as u16).to_be_bytes(), publish.topic_name.as_bytes()].concat();
+    head.extend(QosPid::pid(publish.qos_pid).iter().flat_map(|pid| pid.value().to_be_bytes()));
+    put_var_int(&mut head, properties.len());
+    head.append(&mut properties);
+
+    let length = head.len() + publish.payload.len();
+    let mut out = Vec::with_capacity(total_len(length).ok()?);
+    out.push(
+        PUBLISH | u8::from(publish.dup) << 3 | (publish.qos_pid.qos() as u8) << 1 | u8::from(publish.retain),
+    );
+    put_var_int(&mut out, length);
+    out.extend_from_slice(&head);
+    out.extend_from_slice(&publish.payload);
+    Some(out)
+}

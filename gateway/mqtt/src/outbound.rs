@@ -1,0 +1,185 @@
+//! Translates what the core tells a connection.
+
+use std::collections::BTreeMap;
+use std::mem::take;
+use std::sync::Arc;
+
+use ferrymq_core::command::{Command, Delivery, Outcome, Reply, RequestId, Span};
+use ferrymq_core::message::Message;
+use ferrymq_core::session::{CONSUMER, Qos, SessionCommand, SessionEvent, SessionReply, covers};
+use ferrymq_core::{Refusal, Sequence};
+use mqtt_proto::v5::{
+    self, Packet, PubackReasonCode, PubrecReasonCode, SubscribeReasonCode, UnsubscribeReasonCode,
+};
+use mqtt_proto::{Pid, Protocol, QosPid};
+
+use crate::inbound::Purpose;
+use crate::{Fault, codec};
+
+pub(crate) struct Outbound {
+    pub protocol: Protocol,
+    packet_bytes_max: usize,
+    /// The client takes reasons in its acknowledgements.
+    wants_reasons: bool,
+    /// By topic filter.
+    identifiers: BTreeMap<Box<str>, u32>,
+    /// The answers so far to the filters of one packet, and the reason for the last refusal among them.
+    granted: Vec<SubscribeReasonCode>,
+    unsubscribed: Vec<UnsubscribeReasonCode>,
+    reason: Option<Arc<str>>,
+    /// The first and the last of the latest deliveries, while all are of QoS 0.
+    run: Option<(Sequence, Sequence)>,
+    settlements: Vec<Command>,
+}
+
+impl Outbound {
+    /// With no CONNECT, a client is answered as 3.1.1 would be.
+    pub fn new(protocol: Option<Protocol>, asked: &v5::ConnectProperties) -> Self {
+        Self {
+            protocol: protocol.unwrap_or(Protocol::V311),
+            packet_bytes_max: asked
+                .max_packet_size
+                .filter(|&bytes| bytes > 0)
+                .map_or(usize::MAX, |bytes| bytes as usize),
+            wants_reasons: asked.request_problem_info != Some(false),
+            identifiers: BTreeMap::new(),
+            granted: Vec::new(),
+            unsubscribed: Vec::new(),
+            reason: None,
+            run: None,
+            settlements: Vec::new(),
+        }
+    }
+
+    /// A packet that would be more than the client takes goes without its reason.
+    pub fn encode(&self, mut packet: Packet) -> Option<Vec<u8>> {
+        if packet.encode_len().is_ok_and(|bytes| bytes > self.packet_bytes_max) {
+            match &mut packet {
+                Packet::Connack(it) => it.properties.reason_string = None,
+                Packet::Puback(it) => it.properties.reason_string = None,
+                Packet::Pubrec(it) => it.properties.reason_string = None,
+                Packet::Suback(it) => it.properties.reason_string = None,
+                Packet::Disconnect(it) => it.properties.reason_string = None,
+                _ => {}
+            }
+        }
+        codec::encode(packet, self.protocol)
+    }
+
+    pub fn hear(&mut self, event: SessionEvent) -> Result<Option<Packet>, Fault> {
+        match event {
+            SessionEvent::Release(number) => {
+                return Ok(Pid::try_from(number).ok().map(|pid| v5::Pubrel::new_success(pid).into()));
+            }
+            SessionEvent::Identified { topic, identifier: 0 } => self.identifiers.remove(&topic),
+            SessionEvent::Identified { topic, identifier } => self.identifiers.insert(topic, identifier),
+            SessionEvent::TakenOver => return Err(Fault::TakenOver),
+        };
+        Ok(None)
+    }
+
+    /// A refusal that no packet can carry ends the connection, so that the client never takes it for a confirm.
+    pub fn reply(
+        &mut self,
+        request: Option<RequestId>,
+        result: Result<Reply, Refusal>,
+    ) -> Result<Option<Packet>, Fault> {
+        let Some((purpose, pid)) = request.and_then(Purpose::of) else { return Ok(result.map(|_| None)?) };
+        let (reply, code, reason) = match result.map_err(Fault::from) {
+            Ok(Reply::Session(reply)) => (Some(*reply), 0, None),
+            Ok(_) => (None, 0, None),
+            Err(fault) => match purpose {
+                Purpose::Subscribe | Purpose::Suback => (None, fault.code(), Some(fault.reason())),
+                Purpose::Puback | Purpose::Pubrec if self.protocol == Protocol::V500 => {
+                    (None, fault.code(), Some(fault.reason()))
+                }
+                _ => return Err(fault),
+            },
+        };
+        let reason_string = reason.filter(|_| self.wants_reasons);
+        Ok(match purpose {
+            Purpose::Puback => {
+                let reason_code =
+                    PubackReasonCode::from_u8(code).unwrap_or(PubackReasonCode::UnspecifiedError);
+                let properties = v5::PubackProperties { reason_string, ..Default::default() };
+                Some(v5::Puback { pid, reason_code, properties }.into())
+            }
+            Purpose::Pubrec => {
+                let reason_code =
+                    PubrecReasonCode::from_u8(code).unwrap_or(PubrecReasonCode::UnspecifiedError);
+                let properties = v5::PubrecProperties { reason_string, ..Default::default() };
+                Some(v5::Pubrec { pid, reason_code, properties }.into())
+            }
+            Purpose::Pubcomp => Some(v5::Pubcomp::new_success(pid).into()),
+            Purpose::Subscribe | Purpose::Suback => {
+                let code = if let Some(SessionReply::Granted(qos)) = reply { qos as u8 } else { code };
+                // The one code that a SUBACK lacks is that for a bad topic name.
+                self.granted.push(
+                    SubscribeReasonCode::from_u8(code).unwrap_or(SubscribeReasonCode::TopicFilterInvalid),
+                );
+                self.reason = reason_string.or(self.reason.take());
+                (purpose == Purpose::Suback).then(|| {
+                    let properties =
+                        v5::SubackProperties { reason_string: self.reason.take(), ..Default::default() };
+                    v5::Suback { pid, properties, topics: take(&mut self.granted) }.into()
+                })
+            }
+            Purpose::Unsubscribe | Purpose::Unsuback => {
+                self.unsubscribed.push(match reply {
+                    Some(SessionReply::Unsubscribed { existed: true }) => UnsubscribeReasonCode::Success,
+                    _ => UnsubscribeReasonCode::NoSubscriptionExisted,
+                });
+                (purpose == Purpose::Unsuback)
+                    .then(|| v5::Unsuback::new(pid, take(&mut self.unsubscribed)).into())
+            }
+            Purpose::Close => None,
+        })
+    }
+
+    /// `publish` is the delivery's message. `None` if it is more than the client takes.
+    pub fn deliver(&mut self, delivery: &Delivery<Message>, mut publish: v5::Publish) -> Option<Vec<u8>> {
+        let ticket = delivery.ticket.unwrap_or_default();
+        publish.qos_pid = match (ticket.qos, Pid::try_from(ticket.number)) {
+            (Qos::AtLeastOnce, Ok(pid)) => QosPid::Level1(pid),
+            (Qos::ExactlyOnce, Ok(pid)) => QosPid::Level2(pid),
+            _ => QosPid::Level0,
+        };
+        let is_numbered = publish.qos_pid != QosPid::Level0;
+        (publish.dup, publish.retain) = (is_numbered && delivery.redeliveries > 0, ticket.retained);
+
+        let topic = &delivery.message.head.destination;
+        let own =
+            self.identifiers.iter().filter(|(filter, _)| ticket.shared.is_none() && covers(filter, topic));
+        let identifiers = Vec::from_iter(own.map(|(_, &it)| it).chain(ticket.shared.filter(|&it| it != 0)));
+        let encoded = match self.protocol {
+            Protocol::V500 if !identifiers.is_empty() => codec::encode_identified(&publish, &identifiers),
+            protocol => codec::encode(publish.into(), protocol),
+        };
+        let encoded = encoded.filter(|bytes| bytes.len() <= self.packet_bytes_max);
+
+        if !is_numbered {
+            self.run = Some((self.run.map_or(delivery.sequence, |(first, _)| first), delivery.sequence));
+            return encoded;
+        }
+        self.end_run();
+        if encoded.is_none() {
+            let why = "the message is larger than the MQTT client's Maximum Packet Size".to_owned();
+            self.settlements.push(Command::Session(SessionCommand::Decline(ticket.number, why)));
+        }
+        encoded
+    }
+
+    fn end_run(&mut self) {
+        self.settlements.extend(self.run.take().map(|(first, last)| Command::Settle {
+            consumer: CONSUMER,
+            span: Span::Range { first: Some(first), last, count_max: u32::MAX },
+            outcome: Outcome::Consumed(None),
+        }));
+    }
+
+    /// What the core is owed for the deliveries so far that the client will not answer.
+    pub fn settlements(&mut self) -> Vec<Command> {
+        self.end_run();
+        take(&mut self.settlements)
+    }
+}
