@@ -139,6 +139,10 @@ pub enum Command {
     /// A temporary destination belongs to the connection that creates it.
     CreateDestination(Destination),
     DeleteDestination(Destination),
+    /// Replies [`Reply::Subscription`], for this connection's durable subscription of that name.
+    FindSubscription {
+        name: String,
+    },
     /// Deletes this connection's durable subscription of that name, with its backlog.
     Unsubscribe {
         name: String,
@@ -229,6 +233,8 @@ pub enum Outcome {
     Consumed(Option<TransactionId>),
     /// Not consumed. It returns to its place, as a failed delivery.
     Released,
+    /// The application has not had it. It returns to its place, as if it had not been delivered.
+    Untouched,
     /// The client's clock says that it has expired.
     Expired,
     /// To be dead-lettered.
@@ -252,6 +258,11 @@ pub enum Reply {
     /// With `read_only` the branch did no work and is finished.
     Prepared {
         read_only: bool,
+    },
+    Subscription {
+        topic: Destination,
+        selector: Option<String>,
+        no_local: bool,
     },
     InDoubt(Vec<Xid>),
     Queue(QueueSummary),

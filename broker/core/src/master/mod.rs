@@ -262,6 +262,9 @@ impl Master {
             }
             Command::Prepare(xid) => return self.prepare(from, xid).map(Answer::Durably),
             Command::Recover => return Ok(Answer::Durably(Reply::InDoubt(self.in_doubt(from)))),
+            Command::FindSubscription { name } => {
+                return self.find_subscription(from, name).map(Answer::Durably);
+            }
             Command::Close { seen } => self.close(from, seen),
             Command::RemoveProducer(producer) => self.remove_producer(from, producer),
             Command::AddConsumer { consumer, subscription } => {

@@ -39,6 +39,9 @@ impl Master {
             Outcome::Released => {
                 self.settle_each(key, span, |master, queue, entry| master.fail(queue, entry.position, true))
             }
+            Outcome::Untouched => {
+                self.settle_each(key, span, |master, queue, entry| master.make_ready(queue, entry.position))
+            }
             Outcome::Expired => self.settle_each(key, span, Self::expire),
             Outcome::Rejected(rejection) => self.settle_each(key, span, |master, queue, entry| {
                 master.dead_letter(queue, entry, Cause::Rejected(rejection.clone()));

@@ -5,7 +5,7 @@ use ferrymq_proto::record as pb;
 use super::Master;
 use super::network::Coverage;
 use super::routing::Filter;
-use crate::command::{ConnectionId, Subscription};
+use crate::command::{ConnectionId, Reply, Subscription};
 use crate::entry::QueueId;
 use crate::selector::Selector;
 use crate::session::{SESSION, SHARE, is_reserved};
@@ -16,6 +16,10 @@ pub(super) type SubscriptionName = (String, String);
 
 pub(super) fn name_of(definition: &pb::DurableSubscription) -> SubscriptionName {
     (definition.client_id.clone(), definition.name.clone())
+}
+
+fn missing((client_id, name): &SubscriptionName) -> Refusal {
+    Refusal::InvalidDestination(format!("client {client_id:?} has no durable subscription {name:?}"))
 }
 
 impl Filter {
@@ -162,12 +166,21 @@ impl Master {
         }
     }
 
+    pub(super) fn find_subscription(&self, from: ConnectionId, name: String) -> Result<Reply, Refusal> {
+        let key = (self.client_id(from)?, name);
+        let queue = &self.queues[self.names.subscriptions.get(&key).ok_or_else(|| missing(&key))?];
+        let pb::DurableSubscription { selector, no_local, .. } =
+            queue.definition().ok_or_else(|| missing(&key))?;
+        Ok(Reply::Subscription {
+            topic: queue.destination.clone(),
+            selector: selector.clone(),
+            no_local: *no_local,
+        })
+    }
+
     pub(super) fn unsubscribe(&mut self, from: ConnectionId, name: String) -> Result<(), Refusal> {
         let key = (self.client_id(from)?, name);
-        let missing = || {
-            Refusal::InvalidDestination(format!("client {:?} has no durable subscription {:?}", key.0, key.1))
-        };
-        let id = self.idle_subscription(&key)?.ok_or_else(missing)?;
+        let id = self.idle_subscription(&key)?.ok_or_else(|| missing(&key))?;
         self.end_subscription(id);
         self.delete_queue(id);
         Ok(())

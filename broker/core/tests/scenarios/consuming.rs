@@ -38,6 +38,19 @@ fn nothing_is_confirmed_or_delivered_before_it_is_durable_and_neither_kind_overt
 }
 
 #[test]
+fn an_untouched_message_returns_to_its_place_and_is_not_counted() {
+    let mut rig = Rig::new();
+    rig.fill("q", &["a", "b"]);
+    let consumer = rig.consume(prefetching(1));
+    for _ in 0..20 {
+        let got = rig.received(consumer);
+        assert_eq!(texts(&got), ["a"]);
+        assert_eq!(got[0].redeliveries, 0);
+        rig.settle(consumer, &got[0], Outcome::Untouched);
+    }
+}
+
+#[test]
 fn a_send_to_a_waiting_consumer_takes_one_batch() {
     let mut rig = Rig::new();
     let consumer = rig.consume(from(queue("q")));

@@ -34,6 +34,9 @@ fn a_durable_subscription_collects_through_failover_until_its_selector_changes()
     rig.send_all([0, 1].map(|n| tagged(topic("t.x"), &n.to_string(), "n", Value::Int(n))));
     rig.fail_over();
     let same = subscribe_durably(&mut rig, "n > 0");
+    let mut find = |name: &str| rig.call(same.0, Command::FindSubscription { name: name.into() });
+    assert!(matches!(find("sub"), Ok(Reply::Subscription { selector: Some(text), .. }) if text == "n > 0"));
+    assert!(matches!(find("other"), Err(Refusal::InvalidDestination(_))));
     assert_eq!(texts(&rig.received(same)), ["1"]);
     assert!(matches!(rig.call(same.0, Command::Unsubscribe { name: "sub".into() }), Err(Refusal::InUse(_))));
     rig.crash(same.0);

@@ -96,7 +96,7 @@ impl State {
         };
         let (header, correlation_id) = (Header::default(), command_id?);
         Some(match reply {
-            Reply::Done | Reply::Queue(_) | Reply::Session(_) => {
+            Reply::Done | Reply::Queue(_) | Reply::Session(_) | Reply::Subscription { .. } => {
                 wire::Response { header, correlation_id }.into()
             }
             Reply::Prepared { read_only } => {

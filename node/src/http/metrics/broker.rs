@@ -65,8 +65,9 @@ pub(super) fn write(sheet: &mut Sheet, census: &Census, links: &[LinkReport]) {
     ] {
         sheet.counter(name, help, count);
     }
-    let mut protocols =
-        BTreeMap::from(["openwire", "amqp", "stomp", "mqtt", "grpc", "bridge"].map(|name| (name, 0.0)));
+    let mut protocols = BTreeMap::from(
+        ["openwire", "amqp", "amqp10", "stomp", "mqtt", "grpc", "bridge"].map(|name| (name, 0.0)),
+    );
     census.connections.iter().for_each(|it| *protocols.entry(it.client.protocol).or_default() += 1.0);
     let connections = protocols.into_iter().map(|(name, count)| (labels([("protocol", name)]), count));
     sheet.gauges("connections", "Connections to the broker, by any node", connections);

@@ -62,7 +62,9 @@ impl Master {
             Command::CreateDestination(destination) | Command::DeleteDestination(destination) => {
                 destination.parts()?.iter().try_for_each(|part| rights.need_on(Right::Admin, part))
             }
-            Command::Unsubscribe { name } => self.may_use_subscription(from, rights, name),
+            Command::FindSubscription { name } | Command::Unsubscribe { name } => {
+                self.may_use_subscription(from, rights, name)
+            }
             Command::Topology(command) => self.may_change_topology(from, rights, command),
             Command::Session(SessionCommand::Subscribe(filter, _)) => {
                 self.may_read(rights, &Destination::topic(filter.topic.as_str()))
