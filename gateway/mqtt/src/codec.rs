@@ -6,12 +6,13 @@
 use bytes::{Buf, BytesMut};
 use ferrymq_socket::BYTES_BEFORE_LOGIN;
 use mqtt_proto::v5::{self, ErrorV5, Packet};
-use mqtt_proto::{Encodable, Error, PollHeader, Protocol, QosPid, VarBytes, decode_var_int, total_len, v3};
+use mqtt_proto::{Encodable, Error, PollHeader, Protocol, QosPid, VarBytes, total_len, v3};
 
 /// Of any packet but a PUBLISH, and of the properties of that.
 pub const HEAD_BYTES_MAX: usize = 256 << 10;
 /// What a PUBLISH may have beside its payload: those, and a topic.
 const OVERHEAD_BYTES_MAX: usize = HEAD_BYTES_MAX + (64 << 10) + 16;
+const VAR_INT_BYTES_MAX: usize = 4;
 const CONNECT: u8 = 0x10;
 const PUBLISH: u8 = 0x30;
 const SUBSCRIPTION_IDENTIFIER: u8 = 0x0B;
@@ -77,10 +78,12 @@ impl Decoder {
             Some(_) if is_publish => self.payload_bytes_max.saturating_add(OVERHEAD_BYTES_MAX),
             Some(_) => HEAD_BYTES_MAX,
         };
-        let mut start = 1;
-        let length = match decode_var_int(buffer, &mut start) {
-            Err(error) if error.is_eof() => return Ok(None),
-            result => result?.0 as usize,
+        let Some((length, start)) = var_int(buffer, 1) else {
+            return if buffer.len() > VAR_INT_BYTES_MAX {
+                Err(Error::InvalidVarByteInt.into())
+            } else {
+                Ok(None)
+            };
         };
         within("a packet", length, limit)?;
         let Some(body) = buffer.get(start..start + length) else { return Ok(None) };
@@ -105,8 +108,8 @@ impl Decoder {
 /// What the body of a PUBLISH says, or 0 if it does not get that far.
 fn properties_length(control: u8, body: &[u8]) -> usize {
     let topic = body.first_chunk().map_or(0, |&length| usize::from(u16::from_be_bytes(length)));
-    let mut at = 2 + topic + if control & 0b110 == 0 { 0 } else { 2 };
-    decode_var_int(body, &mut at).map_or(0, |(length, _)| length as usize)
+    let at = 2 + topic + if control & 0b110 == 0 { 0 } else { 2 };
+    var_int(body, at).map_or(0, |(length, _)| length)
 }
 
 fn whole<H: PollHeader>(control: u8, body: &[u8]) -> Result<H::Packet, CodecError>
@@ -218,6 +221,13 @@ pub fn encode(packet: Packet, protocol: Protocol) -> Option<Vec<u8>> {
     })
 }
 
+/// The number that begins at `start`, and where it ends.
+fn var_int(bytes: &[u8], start: usize) -> Option<(usize, usize)> {
+    let end =
+        start + 1 + bytes.get(start..)?.iter().take(VAR_INT_BYTES_MAX).position(|byte| byte & 0x80 == 0)?;
+    Some((bytes[start..end].iter().rfold(0, |value, byte| value << 7 | usize::from(byte & 0x7F)), end))
+}
+
 fn put_var_int(out: &mut Vec<u8>, mut value: usize) {
     while value >= 0x80 {
         out.push(value as u8 | 0x80);
@@ -228,9 +238,9 @@ fn put_var_int(out: &mut Vec<u8>, mut value: usize) {
 
 /// An MQTT 5 PUBLISH with any number of subscription identifiers, where the library's has room for one.
 pub fn encode_identified(publish: &v5::Publish, identifiers: &[u32]) -> Option<Vec<u8>> {
-    let (mut encoded, mut start) = (Vec::new(), 0);
+    let mut encoded = Vec::new();
     publish.properties.encode(&mut encoded).ok()?;
-    decode_var_int(&encoded, &mut start).ok()?;
+    let (_, start) = var_int(&encoded, 0)?;
     let mut properties = encoded.split_off(start);
     for &identifier in identifiers {
         properties.push(SUBSCRIPTION_IDENTIFIER);

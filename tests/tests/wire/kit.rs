@@ -19,6 +19,7 @@ pub fn pytest(node: &Node, selection: &[&str]) {
     command.args(["-m", "pytest", "--quiet", "--tb=short", "--show-capture=no", "--timeout=120"]);
     command.args(selection);
     command.env("WIRE_HOST", "127.0.0.1").env("WIRE_PATIENCE", "30");
+    command.env("WIRE_MQTT_PORT", node.mqtt.port().to_string());
     command.env("WIRE_STOMP_PORT", node.stomp.port().to_string());
     command.env("WIRE_AMQP_PORT", node.amqp.port().to_string());
     let mut kit = Process::spawn(&mut command);
@@ -36,6 +37,18 @@ fn stomp_standalone() {
 #[ignore = "needs Python; run tests/run"]
 fn stomp_through_a_raft_standby() {
     passes("stomp", raft().standbys()[0]);
+}
+
+#[test]
+#[ignore = "needs Python; run tests/run"]
+fn mqtt_standalone() {
+    passes("mqtt", broker().start().master());
+}
+
+#[test]
+#[ignore = "needs Python; run tests/run"]
+fn mqtt_through_a_raft_standby() {
+    passes("mqtt", raft().standbys()[0]);
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod amqp;
 mod console;
 mod kit;
 mod mapping;
+mod mqtt;
 mod permissions;
 mod spring;
 mod stomp;

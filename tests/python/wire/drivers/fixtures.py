@@ -4,8 +4,10 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from . import packets
 from .amqp091 import Amqp091
 from .frames import Bare, Web
+from .mqtt import Mqtt
 from .stomp import Stomp
 
 
@@ -26,3 +28,16 @@ def dial(request):
     """Opens connections that speak STOMP byte by byte."""
     with ExitStack() as opened:
         yield lambda: opened.enter_context(closing(request.param()))
+
+
+@pytest.fixture
+def mqtt():
+    with closing(Mqtt()) as driver:
+        yield driver
+
+
+@pytest.fixture
+def peer():
+    """Opens connections that speak MQTT 5 packet by packet."""
+    with ExitStack() as opened:
+        yield lambda transport=packets.Bare: opened.enter_context(closing(transport()))
