@@ -2,7 +2,6 @@
 
 import paho.mqtt.client as paho
 import pytest
-
 from drivers.common import HOST, MQTT_PORT, PASSWORD, USER, Mailbox, numbered, unique
 from drivers.packets import PUBACK, PUBCOMP, PUBREC, PUBREL, publish_packet, short
 

@@ -2,7 +2,6 @@
 
 import pytest
 import websocket
-
 from drivers.common import unique
 from drivers.packets import (
     CONNACK,
