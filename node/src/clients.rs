@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tracing::{debug, warn};
 
+use crate::amqp::Amqp;
 use crate::config::{Address, Listen};
 use crate::listener::{self, Admission, BindError};
 use crate::tls::Tls;
@@ -68,7 +69,7 @@ pub struct Clients {
     pub admission: Admission,
     broker: Broker,
     openwire: ferrymq_openwire::Settings,
-    amqp: ferrymq_amqp091::Settings,
+    amqp: Amqp,
     grpc: ferrymq_grpc::Gateway,
     /// For STOMP and MQTT.
     socket: ferrymq_socket::Settings,
@@ -93,12 +94,7 @@ impl Clients {
             Admission::new("the most that limits.connections and the limit on open files allow", limit);
         let ferrymq_openwire::Settings { broker_name, message_bytes_max, login_timeout, keep_alive } =
             openwire.clone();
-        let amqp = ferrymq_amqp091::Settings {
-            broker_name: broker_name.clone(),
-            message_bytes_max,
-            login_timeout,
-            keep_alive,
-        };
+        let amqp = Amqp::new(broker_name.clone(), message_bytes_max, login_timeout, keep_alive);
         let settings = ferrymq_grpc::Settings { broker_name, message_bytes_max, login_timeout };
         let grpc = ferrymq_grpc::Gateway::new(broker.clone(), settings, services).await;
         Self { admission, broker, openwire, amqp, grpc, socket, tls, stop, accepting: false.into() }
@@ -222,11 +218,7 @@ impl Clients {
                     warn!(%peer, "closed an OpenWire connection: {error}");
                 }
             }
-            Protocol::Amqp => {
-                if let Err(error) = ferrymq_amqp091::serve(stream, peer, broker, &self.amqp).await {
-                    warn!(%peer, "closed an AMQP connection: {error}");
-                }
-            }
+            Protocol::Amqp => self.amqp.serve(stream, peer, broker).await,
             Protocol::Grpc => {
                 if let Err(error) = self.grpc.serve(stream, peer, client.certified).await {
                     warn!(%peer, "closed a gRPC connection: {error}");

@@ -1,6 +1,7 @@
 //! A FerryMQ node: the command line, the configuration file, the listeners, and the wiring between the broker, its
 //! log and its gateways. It holds no messaging rules.
 
+mod amqp;
 mod archive;
 mod cli;
 mod clients;

@@ -13,7 +13,7 @@ use ferrymq_core::Timestamp;
 use futures_util::FutureExt;
 use futures_util::future::{Fuse, FusedFuture};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout, timeout_at};
 
 use crate::frame::Output;
 use crate::handshake::{Handshake, Terms};
@@ -31,17 +31,19 @@ const LAST_COMMANDS: Duration = Duration::from_secs(10);
 
 /// Serves one client until it closes or hangs up, or this node stops being master, which are all `Ok`.
 ///
-/// In the last case the socket just closes, and what was not confirmed has an unknown outcome.
+/// In the last case the socket just closes, and what was not confirmed has an unknown outcome. `input` is what has
+/// been read from the stream already, and the client must have logged in by `login_ends`.
 pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
     mut stream: S,
+    mut input: BytesMut,
+    login_ends: Instant,
     peer: SocketAddr,
     broker: &Broker,
     settings: &Settings,
 ) -> Result<(), ConnectionError> {
     let mut link = broker.connect().await.ok_or(ConnectionError::NotServing)?;
-    let mut input = BytesMut::new();
     let mut handshake = Handshake { stream: &mut stream, input: &mut input };
-    let opened = timeout(settings.login_timeout, handshake.run(peer, &mut link, settings)).await;
+    let opened = timeout_at(login_ends, handshake.run(peer, &mut link, settings)).await;
     match opened.map_err(|_| ConnectionError::NoLogin(settings.login_timeout))? {
         Ok(Some(terms)) => drive(stream, input, link, terms).await,
         Ok(None) => Ok(()),

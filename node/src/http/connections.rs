@@ -69,7 +69,7 @@ struct Connection {
     client_id: Option<String>,
     user: Option<String>,
     address: String,
-    /// `openwire`, `amqp`, `stomp`, `mqtt`, `grpc` or `bridge`.
+    /// `openwire`, `amqp`, `amqp10`, `stomp`, `mqtt`, `grpc` or `bridge`.
     protocol: &'static str,
     age_ms: u64,
     /// Without those that listen to advisories.

@@ -47,7 +47,7 @@ def test_a_queue_is_made_filled_paused_exported_purged_imported_and_deleted(cons
     console.page.route("**/messages/import?*", lambda route: route.fulfill(status=502, json={"error": "lost"}), times=1)
     with console.page.expect_request("**/messages/import?*") as lost:
         console.press("Import", console.dialog)
-    expect(console.dialog).to_contain_text("lost")
+    expect(console.dialog).to_contain_text("Lost")
     with console.page.expect_request("**/messages/import?*") as repeated:
         console.confirm("Imported 1 message.")
     assert repeated.value.url.split("key=")[1] == lost.value.url.split("key=")[1]

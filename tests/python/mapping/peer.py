@@ -1,6 +1,6 @@
 """The STOMP and AMQP parties of tests/tests/wire/mapping.rs, which explains them.
 
-usage: peer.py stomp|amqp PORT COUNT QUEUE...
+usage: peer.py stomp|amqp|amqp10 PORT COUNT QUEUE...
 """
 
 import json
@@ -9,7 +9,9 @@ import time
 from queue import SimpleQueue
 
 import pika
+import proton
 import stomp
+from proton.utils import BlockingConnection
 
 BODIES = {"text": "订单 🚢".encode(), "bytes": b"\0\xff\n"}
 HOUR_MS = 3_600_000
@@ -92,4 +94,43 @@ def by_amqp(port, count, queues):
             )
 
 
-{"stomp": by_stomp, "amqp": by_amqp}[sys.argv[1]](int(sys.argv[2]), int(sys.argv[3]), sys.argv[4:])
+def by_amqp10(port, count, queues):
+    connection = BlockingConnection(f"amqp://127.0.0.1:{port}", user="guest", password="guest", allowed_mechs="PLAIN")
+    sender = connection.create_sender(",".join(queues))
+    for kind, body in {
+        "text": BODIES["text"].decode(),
+        "bytes": BODIES["bytes"],
+        "map": {"n": proton.int32(1)},
+    }.items():
+        fields = {"durable": True, "priority": 7, "subject": "order", "reply_to": "queue://replies", "group_id": "g1"}
+        fields |= {"creation_time": time.time(), "expiry_time": time.time() + HOUR_MS / 1000}
+        properties = {"tenant": "north", "count": proton.int32(42)}
+        sender.send(
+            proton.Message(body, inferred=True, correlation_id=f"amqp10 {kind}", properties=properties, **fields)
+        )
+    receiver = connection.create_receiver("to.amqp10", credit=count)
+    for _ in range(count):
+        got = receiver.receive()
+        if isinstance(got.body, dict):
+            kind, shown = "map", str(int(got.body["n"])).encode()
+        else:
+            kind, shown = ("text", got.body.encode()) if isinstance(got.body, str) else ("bytes", bytes(got.body))
+        assert got.reply_to.startswith("queue://")
+        show(
+            got.correlation_id,
+            kind,
+            shown,
+            got.durable,
+            got.priority,
+            got.subject,
+            got.reply_to.removeprefix("queue://"),
+            got.creation_time * 1000,
+            got.expiry_time * 1000,
+            got.properties | {"JMSXGroupID": got.group_id},
+        )
+        receiver.accept()
+    connection.close()
+
+
+PARTIES = {"stomp": by_stomp, "amqp": by_amqp, "amqp10": by_amqp10}
+PARTIES[sys.argv[1]](int(sys.argv[2]), int(sys.argv[3]), sys.argv[4:])

@@ -1,13 +1,15 @@
 """The STOMP and AMQP parties of tests/tests/wire/permissions.rs, which explains them.
 
-usage: attempts.py stomp|amqp "PORT USER PASSWORD read|write|create QUEUE"...
+usage: attempts.py stomp|amqp|amqp10 "PORT USER PASSWORD read|write|create QUEUE"...
 """
 
 import sys
 from queue import SimpleQueue
 
 import pika
+import proton
 import stomp
+from proton.utils import BlockingConnection
 
 BODY = "s3cret body"
 
@@ -49,6 +51,23 @@ def by_amqp(port, user, password, action, queue):
         return str(refusal)
 
 
+def by_amqp10(port, user, password, action, queue):
+    try:
+        connection = BlockingConnection(f"amqp://127.0.0.1:{port}", user=user, password=password, allowed_mechs="PLAIN")
+    except proton.ConnectionException as refusal:
+        return str(refusal)
+    try:
+        if action == "read":
+            connection.create_receiver(queue)
+        else:
+            connection.create_sender(queue).send(proton.Message(BODY, durable=True))
+        return "ok"
+    except proton.utils.LinkDetached as refusal:
+        return f"{refusal.condition} {refusal.link.remote_condition.description}"
+    finally:
+        connection.close()
+
+
 for attempt in sys.argv[2:]:
     port, *words = attempt.split()
-    print({"stomp": by_stomp, "amqp": by_amqp}[sys.argv[1]](int(port), *words))
+    print({"stomp": by_stomp, "amqp": by_amqp, "amqp10": by_amqp10}[sys.argv[1]](int(port), *words))

@@ -9,9 +9,11 @@ from pathlib import Path
 
 import grpc
 import pika
+import proton
 import pytest
 import stomp
 import websocket
+from proton.utils import BlockingConnection
 
 HOST = "localhost"
 
@@ -49,6 +51,28 @@ def test_amqp_external_is_the_user_of_the_certificate():
 def test_amqp_external_is_not_offered_without_a_certificate():
     with pytest.raises(pika.exceptions.AuthenticationError):
         amqp(certified=False)
+
+
+def amqp10(certified):
+    domain = proton.SSLDomain(proton.SSLDomain.MODE_CLIENT)
+    domain.set_trusted_ca_db("ca.pem")
+    domain.set_peer_authentication(proton.SSLDomain.VERIFY_PEER_NAME)
+    if certified:
+        domain.set_credentials("client-app.pem", "client-app.key", None)
+    return BlockingConnection(f"amqps://{HOST}:{port('AMQP')}", ssl_domain=domain, allowed_mechs="EXTERNAL")
+
+
+def test_amqp10_external_is_the_user_of_the_certificate():
+    connection = amqp10(certified=True)
+    connection.create_sender("amqp10").send(proton.Message("x" * 1_000_000, user_id=b"app"))
+    message = connection.create_receiver("amqp10").receive()
+    assert (message.user_id, len(message.body)) == (b"app", 1_000_000)
+    connection.close()
+
+
+def test_amqp10_external_is_not_offered_without_a_certificate():
+    with pytest.raises(proton.ConnectionException, match="unauthorized-access"):
+        amqp10(certified=False)
 
 
 def test_stomp():

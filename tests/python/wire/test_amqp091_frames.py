@@ -81,7 +81,7 @@ def peer():
         yield connected
 
 
-@pytest.mark.parametrize("greeting", [b"GET / HTTP/1.1\r\n\r\n", b"AMQP\0\x01\0\0"])
+@pytest.mark.parametrize("greeting", [b"GET / HTTP/1.1\r\n\r\n", b"AMQP\x01\x01\0\x0a"])
 def test_another_protocol_is_told_which_is_spoken(peer, greeting):
     peer.send(greeting)
     assert peer.input.read() == PROTOCOL

@@ -156,9 +156,10 @@ fn no_listener_takes_much_from_a_client_that_has_not_logged_in() {
     let node = hub.master();
     // Each start is valid, and asks for all that follows. For gRPC that is frames of a kind to be skipped.
     let skipped = [&[0, 0x40, 0, 0xf0, 0, 0, 0, 0, 0][..], &[0; 0x4000]].concat();
-    let floods: [(_, &[u8], &[u8]); 5] = [
+    let floods: [(_, &[u8], &[u8]); 6] = [
         (node.openwire, &[4, 0, 0, 0, 1], &[0; 0x4000]),
         (node.amqp, b"AMQP\0\0\x09\x01\x01\0\0\x04\0\0\0", &[0; 0x4000]),
+        (node.amqp, b"AMQP\x03\x01\0\0\x04\0\0\0\x02\x01\0\0", &[0; 0x4000]),
         (node.stomp, b"CONNECT\ncontent-length:67108864\n\n", &[b'a'; 0x4000]),
         (
             node.http,

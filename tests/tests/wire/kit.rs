@@ -62,3 +62,15 @@ fn amqp091_standalone() {
 fn amqp091_through_a_raft_standby() {
     passes("amqp091", raft().standbys()[0]);
 }
+
+#[test]
+#[ignore = "needs Python; run tests/run"]
+fn amqp10_standalone() {
+    passes("amqp10", broker().start().master());
+}
+
+#[test]
+#[ignore = "needs Python; run tests/run"]
+fn amqp10_through_a_raft_standby() {
+    passes("amqp10", raft().standbys()[0]);
+}

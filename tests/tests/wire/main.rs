@@ -1,6 +1,7 @@
 //! Third-party STOMP and AMQP clients and a browser, on real nodes.
 
 mod amqp;
+mod amqp10;
 mod console;
 mod kit;
 mod mapping;

@@ -1,6 +1,6 @@
 //! Each protocol to each, as `docs/mapping.md` states.
 //!
-//! Four parties, each with its protocol's usual client, send text, bytes and if they can a map to every party's queue,
+//! The parties, each with its protocol's usual client, send text, bytes and if they can a map to every party's queue,
 //! all with the same headers. Then each describes what it has received, one line a message.
 
 use std::collections::BTreeMap;
@@ -12,15 +12,15 @@ use ferrymq_tests::{PATIENCE, Process, java, python};
 
 use crate::broker;
 
-const QUEUES: [&str; 4] = ["to.openwire", "to.grpc", "to.stomp", "to.amqp"];
+const QUEUES: [&str; 5] = ["to.openwire", "to.grpc", "to.stomp", "to.amqp", "to.amqp10"];
 const TEXT: &str = "订单 🚢";
 const HOUR: Duration = Duration::from_secs(3600);
 
 fn expected(receiver: &str) -> Vec<String> {
     let mut lines = Vec::new();
-    for sender in ["amqp", "grpc", "openwire", "stomp"] {
+    for sender in ["amqp", "amqp10", "grpc", "openwire", "stomp"] {
         let map = if matches!(receiver, "stomp" | "amqp") { r#"json {"n":1}"# } else { "map 1" };
-        let map = matches!(sender, "grpc" | "openwire").then_some(("map", map));
+        let map = matches!(sender, "amqp10" | "grpc" | "openwire").then_some(("map", map));
         let count = if sender == "stomp" || receiver == "stomp" { "\"42\"" } else { "42" };
         let text = format!("text {TEXT}");
         for (kind, body) in
@@ -55,6 +55,7 @@ fn every_protocol_receives_from_every_other() {
         ("openwire", jms),
         ("stomp", script("stomp", node.stomp.port())),
         ("amqp", script("amqp", node.amqp.port())),
+        ("amqp10", script("amqp10", node.amqp.port())),
     ];
     let parties = parties
         .map(|(name, mut command)| (name, Process::spawn(command.arg(count.to_string()).args(QUEUES))));

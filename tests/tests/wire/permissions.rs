@@ -87,6 +87,10 @@ fn every_protocol_is_refused_the_same_things_in_its_own_idiom_and_no_secret_is_l
             Process::spawn(python().arg(&script).arg("stomp").args(attempts(|node| node.stomp.port()))),
         ),
         ("403", Process::spawn(python().arg(&script).arg("amqp").args(attempts(|node| node.amqp.port())))),
+        (
+            "amqp:unauthorized-access",
+            Process::spawn(python().arg(&script).arg("amqp10").args(attempts(|node| node.amqp.port()))),
+        ),
     ];
     let native =
         attempts(|node| node.grpc.port()).into_iter().map(|it| match runtime.block_on(natively(&it)) {
@@ -106,7 +110,7 @@ fn every_protocol_is_refused_the_same_things_in_its_own_idiom_and_no_secret_is_l
             assert!(is_right, "{idiom}: {attempt} gave {line}");
         }
     }
-    assert_eq!(cluster.queue("box.in")["ready"], 1 + 4 * 2);
+    assert_eq!(cluster.queue("box.in")["ready"], 1 + 5 * 2);
     assert!(cluster.queue("vault").is_null());
 
     cluster.master().await_log("refused: user \"reader\" has no write permission");

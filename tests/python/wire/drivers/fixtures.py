@@ -6,6 +6,7 @@ import pytest
 
 from . import packets
 from .amqp091 import Amqp091
+from .amqp10 import Amqp10
 from .frames import Bare, Web
 from .mqtt import Mqtt
 from .stomp import Stomp
@@ -14,6 +15,12 @@ from .stomp import Stomp
 @pytest.fixture
 def amqp():
     with closing(Amqp091()) as driver:
+        yield driver
+
+
+@pytest.fixture
+def amqp10():
+    with closing(Amqp10()) as driver:
         yield driver
 
 
