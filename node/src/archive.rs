@@ -19,6 +19,9 @@ enum Line {
     /// The id is only for people.
     Message {
         id: String,
+        /// What an import under a key knows it by, in place of its position in the file.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        number: Option<u64>,
         redeliveries: u32,
         crc32: u32,
         message: String,
@@ -46,10 +49,14 @@ pub fn heading(broker: String, source: String) -> Vec<u8> {
 }
 
 pub fn line(message: Message, redeliveries: u32) -> Vec<u8> {
+    numbered_line(None, message, redeliveries)
+}
+
+pub fn numbered_line(number: Option<u64>, message: Message, redeliveries: u32) -> Vec<u8> {
     let id = message.head.id.to_string().chars().take(ID_CHARS_MAX).collect();
     let stored = Envelope::seal(message).into_bytes();
     let (crc32, message) = (crc32fast::hash(&stored), BASE64_STANDARD.encode(&stored));
-    Line::Message { id, redeliveries, crc32, message }.into_bytes()
+    Line::Message { id, number, redeliveries, crc32, message }.into_bytes()
 }
 
 pub fn end(messages: u64) -> Vec<u8> {
@@ -135,13 +142,13 @@ impl Reader {
             (Ok(Line::End { messages }), _) => {
                 return Err(Error::Miscounted { found: self.messages, stated: messages });
             }
-            (Ok(Line::Message { redeliveries, crc32, message, .. }), _) => {
+            (Ok(Line::Message { number, redeliveries, crc32, message, .. }), _) => {
                 let stored =
                     BASE64_STANDARD.decode(message).ok().filter(|stored| crc32fast::hash(stored) == crc32);
                 let message = stored.and_then(|stored| Message::decode(stored.into()).ok()).ok_or(damaged)?;
                 self.messages += 1;
                 return Ok(Some(Import {
-                    number: self.messages,
+                    number: number.unwrap_or(self.messages),
                     message: Envelope::seal(message),
                     redeliveries,
                 }));

@@ -6,6 +6,7 @@ mod cluster;
 mod consent;
 mod credentials;
 mod init;
+mod migrate;
 mod node;
 mod orders;
 mod output;
@@ -45,6 +46,8 @@ enum Command {
     Storage(storage::Command),
     /// Write the configuration, certificates and first password for the nodes of a new broker.
     Init(init::Command),
+    /// Move in from ActiveMQ Classic.
+    Migrate(Box<migrate::Command>),
     /// Make a CA, and certificates for nodes and clients.
     Certs(certs::Command),
     /// Print a script that makes a shell complete these commands.
@@ -63,6 +66,7 @@ pub fn main() -> ExitCode {
         Command::Bridge(command) => command.run(),
         Command::Storage(command) => command.run(),
         Command::Init(command) => command.run(),
+        Command::Migrate(command) => command.run(),
         Command::Certs(command) => command.run(),
         Command::Completions { shell } => completions(shell),
     };

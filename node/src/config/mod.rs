@@ -98,7 +98,7 @@ impl Config {
         ferrymq_socket::Settings { message_bytes_max, login_timeout, origins: self.websocket_origins.clone() }
     }
 
-    fn parse(text: &str, file: &Path, environment: Environment) -> Result<Self, Error> {
+    pub fn parse(text: &str, file: &Path, environment: Environment) -> Result<Self, Error> {
         Self::parse_with(text, file, environment, Certificates::Read)
     }
 

@@ -13,6 +13,7 @@ mod ledger;
 mod logins;
 mod members;
 mod metrics;
+mod migrate_config;
 mod pods;
 mod recovery;
 mod reloading;

@@ -9,7 +9,9 @@ use tokio::sync::mpsc;
 
 use super::driver::Driver;
 use super::{ClientError, Transaction};
-use crate::codec::{AckKind, ConsumerId, MessageAck, MessageDispatch, MessageId, MessagePull, RemoveInfo};
+use crate::codec::{
+    AckKind, Command, ConsumerId, MessageAck, MessageDispatch, MessageId, MessagePull, RemoveInfo,
+};
 use crate::message;
 
 /// One that is dropped instead of closed keeps its prefetched messages until the connection ends.
@@ -30,6 +32,9 @@ pub struct Received {
     pub message: Message,
     /// How often it may have reached an application before.
     pub redeliveries: u32,
+    /// When it came into its queue and when it was dispatched, in milliseconds by the clock of a broker that tells,
+    /// as Classic does.
+    pub broker_times: (i64, i64),
     id: Option<MessageId>,
     queue: Option<Destination>,
 }
@@ -43,8 +48,9 @@ impl Received {
 
 impl Consumer {
     pub(super) fn new(driver: Arc<Driver>, id: ConsumerId, subscription: &Subscription) -> Self {
-        // Room for the whole prefetch and the end of a browse, so that an idle consumer holds up no response.
-        let dispatches = driver.subscribe(id.value, subscription.prefetch as usize + 1);
+        // Room for the whole prefetch and the end of a browse, so that an idle consumer holds up no response. Classic
+        // widens the window by what an open transaction has acknowledged.
+        let dispatches = driver.subscribe(id.value, 2 * subscription.prefetch as usize + 1);
         Self {
             driver,
             id,
@@ -65,11 +71,27 @@ impl Consumer {
             self.is_pulling = true;
         }
         let dispatch = self.dispatches.recv().await.ok_or_else(|| self.driver.end())?;
+        self.open(dispatch)
+    }
+
+    /// A message that has arrived already.
+    pub fn try_next(&mut self) -> Result<Option<Received>, ClientError> {
+        self.dispatches.try_recv().map_or(Ok(None), |dispatch| self.open(dispatch))
+    }
+
+    /// What the advisories that have arrived are about.
+    pub(super) fn advised(&mut self) -> Vec<Command> {
+        let arrived = std::iter::from_fn(|| self.dispatches.try_recv().ok());
+        arrived.filter_map(|dispatch| Some(*dispatch.message?.data_structure?)).collect()
+    }
+
+    fn open(&mut self, dispatch: MessageDispatch) -> Result<Option<Received>, ClientError> {
         self.is_pulling = false;
         let Some(message) = dispatch.message else { return Ok(None) };
         let id = message.id.clone();
         self.last_delivered = id.as_ref().map_or(RemoveInfo::UNKNOWN_DELIVERED, |id| id.broker_sequence);
         Ok(Some(Received {
+            broker_times: (message.broker_in_time, message.broker_out_time),
             message: message::from_wire(*message)?,
             redeliveries: dispatch.redelivery_counter.try_into().unwrap_or(0),
             id,
@@ -83,16 +105,31 @@ impl Consumer {
         received: &Received,
         transaction: Option<&Transaction>,
     ) -> Result<(), ClientError> {
-        let ack = MessageAck {
+        let transaction = transaction.map(|transaction| transaction.0.clone());
+        self.driver.tell(MessageAck { transaction, ..self.ack_of(received) }.into()).await
+    }
+
+    /// Makes room in the prefetch window without consuming: the `count` messages up to this one are held.
+    pub async fn hold(&self, last: &Received, count: u16) -> Result<(), ClientError> {
+        let ack = MessageAck { kind: AckKind::Delivered, count: count.into(), ..self.ack_of(last) };
+        self.driver.tell(ack.into()).await
+    }
+
+    fn ack_of(&self, received: &Received) -> MessageAck {
+        MessageAck {
             destination: received.queue.clone(),
-            transaction: transaction.map(|transaction| transaction.0.clone()),
             consumer: self.id.clone(),
             kind: AckKind::Individual,
             last: received.id.clone(),
             count: 1,
             ..Default::default()
-        };
-        self.driver.tell(ack.into()).await
+        }
+    }
+
+    /// Closes, and no message counts as redelivered: none has reached an application.
+    pub async fn give_back(mut self) -> Result<(), ClientError> {
+        self.last_delivered = RemoveInfo::NONE_DELIVERED;
+        self.close().await
     }
 
     /// Gives back what is not acknowledged. Only messages that [`Self::next`] returned count as redelivered.

@@ -8,7 +8,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Notify, mpsc, oneshot};
 
 use super::{Answer, ClientError};
-use crate::codec::{Command, Header, KeepAliveInfo, MessageDispatch};
+use crate::codec::{Command, ConsumerInfo, Header, KeepAliveInfo, MessageDispatch};
 use crate::stream::{FrameReader, FrameWriter, Greeted};
 
 const QUEUED_MAX: usize = 256;
@@ -25,6 +25,7 @@ pub(super) struct Driver {
 struct Routes {
     waiters: FxHashMap<i32, Waiter>,
     consumers: FxHashMap<i64, mpsc::Sender<MessageDispatch>>,
+    durable_subscriptions: Option<Vec<ConsumerInfo>>,
     /// Why the connection ended.
     end: Option<ClientError>,
 }
@@ -99,6 +100,10 @@ impl Driver {
         self.routes.lock().consumers.remove(&consumer);
     }
 
+    pub fn take_durable_subscriptions(&self) -> Option<Vec<ConsumerInfo>> {
+        self.routes.lock().durable_subscriptions.take()
+    }
+
     async fn read(&self, mut reader: FrameReader<impl AsyncRead + Unpin>) -> Result<(), ClientError> {
         while let Some(command) = reader.next().await? {
             let (id, answer) = match command {
@@ -119,6 +124,10 @@ impl Driver {
                 Command::KeepAliveInfo(info) if info.header.response_required => {
                     // If the queue is full, the broker is about to hear from us anyway.
                     let _ = self.queue.try_send((KeepAliveInfo::default().into(), None));
+                    continue;
+                }
+                Command::BrokerSubscriptionInfo(info) => {
+                    self.routes.lock().durable_subscriptions = Some(info.subscriptions.unwrap_or_default());
                     continue;
                 }
                 // A one-way command failed, and there is no call left to tell.

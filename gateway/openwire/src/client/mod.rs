@@ -2,6 +2,7 @@
 //!
 //! It uses one connection and does not fail over. When that ends, every call fails with the reason.
 
+pub mod classic;
 mod consumer;
 mod driver;
 
@@ -114,6 +115,14 @@ impl Client {
     where
         S: AsyncRead + AsyncWrite + Send + 'static,
     {
+        Self::connect_after(None, stream, login).await
+    }
+
+    /// `first` goes between the greeting and the login.
+    async fn connect_after<S>(first: Option<Command>, stream: S, login: Login) -> Result<Self, ClientError>
+    where
+        S: AsyncRead + AsyncWrite + Send + 'static,
+    {
         let (read, write) = tokio::io::split(stream);
         let greeting =
             tokio::time::timeout(GREETING_TIMEOUT, greet(read, write, &login.offer, FRAME_BYTES_MAX));
@@ -134,6 +143,9 @@ impl Client {
             last_message: AtomicI64::new(0),
             last_number: AtomicI64::new(0),
         };
+        if let Some(first) = first {
+            client.driver.tell(first).await?;
+        }
         let info = ConnectionInfo {
             connection: client.connection(),
             client_id: login.client_id.or_else(|| Some(client.id.to_string())),
@@ -144,8 +156,7 @@ impl Client {
             ..Default::default()
         };
         client.request(info.into()).await?;
-        let session = SessionId { connection: client.id.clone(), value: SESSION };
-        client.driver.tell(SessionInfo { session, ..Default::default() }.into()).await?;
+        client.driver.tell(client.session()).await?;
         client.request(ProducerInfo { producer: client.producer(), ..Default::default() }.into()).await?;
         Ok(client)
     }
@@ -192,6 +203,14 @@ impl Client {
 
     /// `subscription.name` is not used.
     pub async fn consume(&self, subscription: Subscription) -> Result<Consumer, ClientError> {
+        self.add_consumer(subscription, true).await
+    }
+
+    async fn add_consumer(
+        &self,
+        subscription: Subscription,
+        dispatch_async: bool,
+    ) -> Result<Consumer, ClientError> {
         let id = ConsumerId { connection: self.id.clone(), session: SESSION, value: self.next_number() };
         let consumer = Consumer::new(self.driver.clone(), id.clone(), &subscription);
         let info = ConsumerInfo {
@@ -204,7 +223,7 @@ impl Client {
             exclusive: subscription.exclusive,
             no_local: subscription.no_local,
             browser: subscription.browser,
-            dispatch_async: true,
+            dispatch_async,
             ..Default::default()
         };
         self.request(info.into()).await?;
@@ -247,6 +266,11 @@ impl Client {
 
     fn connection(&self) -> ConnectionId {
         ConnectionId { value: self.id.clone() }
+    }
+
+    fn session(&self) -> Command {
+        let session = SessionId { connection: self.id.clone(), value: SESSION };
+        SessionInfo { session, ..Default::default() }.into()
     }
 
     fn producer(&self) -> ProducerId {

@@ -77,11 +77,26 @@ structures! {
         retroactive: bool,
         priority: i8,
         broker_path: Option<Vec<BrokerId>> as array,
-        additional_predicate: Option<Box<Command>> as nested,
+        additional_predicate: Option<NetworkBridgeFilter> as nested,
         network_subscription: bool,
         optimized_acknowledge: bool,
         no_range_acks: bool,
         network_consumer_path: Option<Vec<ConsumerId>> as array,
+    }
+
+    /// What a Classic broker's network connector adds to its consumers.
+    pub struct NetworkBridgeFilter = 91 {
+        broker: Option<BrokerId> as cached,
+        message_ttl: i32,
+        consumer_ttl: i32,
+    }
+
+    /// A Classic broker's durable subscriptions, for a network connector that asks.
+    pub struct BrokerSubscriptionInfo = 92 {
+        header: Header,
+        broker: Option<BrokerId> as nested,
+        name: Option<String>,
+        subscriptions: Option<Vec<ConsumerInfo>> as array,
     }
 
     pub struct ProducerInfo = 6 {
@@ -434,4 +449,5 @@ commands! {
     ExceptionResponse(ExceptionResponse),
     DataArrayResponse(DataArrayResponse),
     IntegerResponse(IntegerResponse),
+    BrokerSubscriptionInfo(BrokerSubscriptionInfo),
 }

@@ -128,7 +128,7 @@ impl Inbound<'_> {
             | Wire::ExceptionResponse(_)
             | Wire::DataArrayResponse(_)
             | Wire::IntegerResponse(_) => self.forward(None),
-            Wire::MessageDispatch(_) | Wire::ProducerAck(_) => {
+            Wire::MessageDispatch(_) | Wire::ProducerAck(_) | Wire::BrokerSubscriptionInfo(_) => {
                 self.answer(Err(Refusal::IllegalState("only a broker may send this command".to_owned())));
             }
         }

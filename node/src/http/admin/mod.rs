@@ -9,6 +9,7 @@ mod message;
 mod queues;
 mod selection;
 mod send;
+mod subscribe;
 mod sweeps;
 mod transactions;
 mod transfer;
@@ -34,6 +35,7 @@ pub(super) fn routes(routes: Routes) -> Routes {
         dead_letters::routes,
         queues::routes,
         send::routes,
+        subscribe::routes,
         sweeps::routes,
         transactions::routes,
         transfer::routes,

@@ -1,0 +1,116 @@
+//! Network connectors, as bridges to the FerryMQ brokers that will take the place of their peers.
+
+use ferrymq_core::bridge::HOPS_MAX;
+
+use super::draft::{Draft, Table};
+use super::xml::{Element, is_about_security};
+
+/// Returns whether there is any.
+pub fn convert(broker: Element, draft: &mut Draft) -> bool {
+    let mut names = Vec::new();
+    for connector in broker.at("networkConnectors/networkConnector") {
+        let name = connector.text("name").unwrap_or("NC".to_owned());
+        let name = if names.contains(&name) { format!("{name}-{}", connector.line()) } else { name };
+        let Some(uri) = connector.text("uri").and_then(|uri| bridge_uri(connector, &uri)) else {
+            connector.take_all();
+            connector.report("<networkConnector> is not carried over: a bridge needs a static list of tcp:// or ssl:// peers");
+            continue;
+        };
+        let table = Table::new("[bridge]").with("name", name.as_str()).with("uri", uri.as_str());
+        if let Some(table) = rules(connector, table)
+            && draft.add(connector, table, "")
+        {
+            connector
+                .report("the bridge dials port 61620 of the same hosts, and works once they run FerryMQ");
+            if uri.contains("grpcs") {
+                connector.report_security(
+                    "the bridge trusts the system's CAs, not the trust store; see [tls.bridges]",
+                );
+            }
+            names.push(name);
+        }
+    }
+    !names.is_empty()
+}
+
+/// Keeps the nesting of `static:` and `failover:`, and the hosts.
+fn bridge_uri(connector: Element, uri: &str) -> Option<String> {
+    let mut bridge = String::new();
+    for piece in uri.split_inclusive(['(', ')', ',']) {
+        let (word, sign) = piece.split_at(piece.trim_end_matches(['(', ')', ',']).len());
+        let (word, options) = word.trim().split_once('?').unwrap_or((word.trim(), ""));
+        for (name, _) in options.split('&').filter_map(|option| option.split_once('=')) {
+            let text = format!("the option {name} is not carried over");
+            if is_about_security(name) { connector.report_security(text) } else { connector.report(text) }
+        }
+        // The parentheses may be left out around one peer.
+        let word =
+            if sign == "(" { word } else { word.trim_start_matches("static:").trim_start_matches("//") };
+        let (scheme, rest) = word.split_once(':').unwrap_or((word, ""));
+        let authority = rest.trim_start_matches('/').split('/').next()?;
+        let host = authority.rsplit_once(':').map_or(authority, |(host, _)| host);
+        bridge += &match scheme {
+            "" => String::new(),
+            "static" if host.is_empty() => "static:".to_owned(),
+            "failover" | "masterslave" if host.is_empty() => "failover:".to_owned(),
+            "tcp" | "nio" => format!("grpc://{host}:61620"),
+            "ssl" | "nio+ssl" => format!("grpcs://{host}:61620"),
+            _ => return None,
+        };
+        bridge += sign;
+    }
+    Some(bridge)
+}
+
+/// `None` if the bridge would forward more than the connector did.
+fn rules(connector: Element, mut table: Table) -> Option<Table> {
+    if let Some(duplex) = connector.flag("duplex") {
+        table.set("duplex", duplex);
+    }
+    let network_ttl = connector.number("networkTTL");
+    for (attribute, key) in [("messageTTL", "message_ttl"), ("consumerTTL", "consumer_ttl")] {
+        if let Some(hops) = connector.number(attribute).or(network_ttl) {
+            table.try_set(connector, key, hops.min(HOPS_MAX.into()));
+        }
+    }
+    table.set("conduit_subscriptions", connector.flag("conduitSubscriptions").unwrap_or(true));
+    table.set(
+        "decrease_consumer_priority",
+        connector.flag("decreaseNetworkConsumerPriority").unwrap_or(false),
+    );
+    if let Some(prefetch) = connector.number("prefetchSize") {
+        table.try_set(connector, "prefetch", prefetch);
+    }
+    match (connector.text("userName"), connector.text("password").filter(|it| !it.starts_with("ENC("))) {
+        (Some(user), Some(password)) => table = table.with("user", user).with("password", password),
+        (None, None) => {}
+        _ => connector
+            .report_security("the bridge's login is encrypted or not whole; give it a user and a password"),
+    }
+    let is_static = connector.flag("staticBridge") == Some(true);
+    let mut is_whole = true;
+    for (list, key) in [
+        ("dynamicallyIncludedDestinations", "include"),
+        ("staticallyIncludedDestinations", "static_include"),
+        ("excludedDestinations", "exclude"),
+    ] {
+        let members = connector.at(list).into_iter().flat_map(Element::children);
+        let members = Vec::from_iter(members.map(Element::as_destinations));
+        is_whole &= !connector.node.has_attribute(list) && !members.iter().any(Vec::is_empty);
+        // Advisories never cross.
+        let names =
+            Vec::from_iter(members.iter().flatten().filter(|it| !it.is_advisory()).map(ToString::to_string));
+        is_whole &= key != "include" || members.is_empty() || !names.is_empty();
+        if is_static && key == "static_include" {
+            is_whole &= !names.is_empty();
+            table.set("include", names.clone());
+        }
+        if !names.is_empty() {
+            table.set(key, names);
+        }
+    }
+    if !is_whole {
+        connector.report("<networkConnector> is not carried over, as its lists of destinations could not be");
+    }
+    is_whole.then_some(table)
+}
