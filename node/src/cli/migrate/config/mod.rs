@@ -14,9 +14,9 @@ mod usage;
 mod xml;
 
 use std::fs::{self, OpenOptions};
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 
 use self::draft::{Draft, Table};
 use self::listeners::Pem;
@@ -43,10 +43,15 @@ fn definition(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write NAME=VALUE")
 }
 
+/// With every kind of line break as `\n`.
+fn read_lines(file: &Path) -> io::Result<String> {
+    Ok(fs::read_to_string(file)?.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
 impl Command {
     pub fn run(self) -> Result<(), Failure> {
         let file = &self.file;
-        let text = fs::read_to_string(file).map_err(|error| {
+        let text = read_lines(file).map_err(|error| {
             Failure::mistake(format!(
                 "cannot read {file:?}: {error}; name Classic's activemq.xml, saved as UTF-8"
             ))
@@ -55,7 +60,7 @@ impl Command {
         let document = roxmltree::Document::parse_with_options(&text, options).map_err(|error| {
             Failure::mistake(format!("{}, line {}: not valid XML: {error}", file.display(), error.pos().row))
         })?;
-        let tree = Tree::new(&document, file, &self.define);
+        let tree = Tree::new(&document, &path::absolute(file)?, &self.define);
         let draft = self.convert(&tree)?;
         let findings = Vec::from_iter(tree.findings().iter().map(|finding| plain(&finding.to_string())));
         let toml = draft.write(&findings);

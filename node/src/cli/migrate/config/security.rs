@@ -1,7 +1,6 @@
 //! Users and permissions. What cannot be carried over leaves a door locked.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 
 use ferrymq_broker::Password;
 use ferrymq_core::Destination;
@@ -142,7 +141,7 @@ fn jaas_users(plugin: Element<'_>) -> Users<'_> {
 
 fn realm_users<'a>(plugin: Element<'a>, realm: &str) -> Result<Users<'a>, String> {
     let path = plugin.tree.folder.join("login.config");
-    let text = fs::read_to_string(&path).map_err(|error| format!("cannot read {path:?}: {error}"))?;
+    let text = super::read_lines(&path).map_err(|error| format!("cannot read {path:?}: {error}"))?;
     let words = jaas_words(text.trim_start_matches('\u{feff}'));
     let start =
         words.windows(2).position(|pair| pair == [realm, "{"]).ok_or("login.config does not have it")?;
@@ -164,11 +163,15 @@ fn realm_users<'a>(plugin: Element<'a>, realm: &str) -> Result<Users<'a>, String
         let file = |kind: &str| {
             let name = option(&format!("org.apache.activemq.jaas.properties.{kind}")).unwrap_or(kind);
             let name = option("baseDir").map_or(name.to_owned(), |folder| format!("{folder}/{name}"));
-            properties::read(&plugin.tree.locate(&name))
+            properties::read(&plugin.tree.locate(&name), plugin)
         };
         let members: BTreeMap<_, _> =
             file("group")?.into_iter().map(|(group, list)| (group, names(&list))).collect();
-        for (name, password) in BTreeMap::from_iter(file("user")?) {
+        let passwords = BTreeMap::from_iter(file("user")?);
+        for stranger in members.values().flatten().filter(|name| !passwords.contains_key(*name)) {
+            plugin.report(format!("{stranger:?} is in a group, and is no user"));
+        }
+        for (name, password) in passwords {
             let groups = members
                 .iter()
                 .filter(|(_, all)| all.contains(&name))

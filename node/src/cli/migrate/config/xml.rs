@@ -66,8 +66,7 @@ pub struct Tree<'a> {
 
 impl<'a> Tree<'a> {
     pub fn new(document: &'a Document<'a>, file: &Path, defined: &[(String, String)]) -> Self {
-        let folder =
-            file.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new(".")).to_owned();
+        let folder = file.parent().unwrap_or(file).to_owned();
         let tree = Self {
             document,
             line_starts: document.input_text().match_indices('\n').map(|(at, _)| at + 1).collect(),
@@ -96,7 +95,7 @@ impl<'a> Tree<'a> {
     pub fn locate(&self, location: &str) -> PathBuf {
         let path = Path::new(location.trim().trim_start_matches("file:").trim_start_matches("classpath:"));
         let beside = self.folder.join(path.file_name().unwrap_or_default());
-        [path.to_owned(), self.folder.join(path)].into_iter().find(|it| it.is_file()).unwrap_or(beside)
+        Some(self.folder.join(path)).filter(|it| it.is_file()).unwrap_or(beside)
     }
 
     fn load_properties(&self) {
@@ -129,7 +128,7 @@ impl<'a> Tree<'a> {
                 }
             }
             for path in locations.iter().flat_map(|list| list.split(',')).map(|one| self.locate(one)) {
-                match properties::read(&path) {
+                match properties::read(&path, configurer) {
                     Ok(pairs) => self.placeholders.borrow_mut().filed.extend(pairs),
                     Err(why) => configurer.report(why),
                 }
