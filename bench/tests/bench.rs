@@ -81,7 +81,7 @@ fn nothing_is_lost_across_a_kill_of_the_master() {
         Bench::start("run failover --sides raft-amqp --prewarm 0s --warmup 0s --duration 600ms --rate 200");
     bench.exits(0);
     let [row] = &bench.results()[..] else { panic!("there is one result") };
-    assert!(row["max_confirm_gap_ms"].is_number() && row["messages"]["sent"] != 0, "{row}");
+    assert!(row["max_confirm_gap_ms"].is_number() && row["messages"]["reconnects"] != 0, "{row}");
     assert_eq!(row["messages"]["received"], row["messages"]["sent"]);
 }
 

@@ -124,6 +124,7 @@ impl OpenWire {
                 destination: Some(
                     route.topic.as_deref().map_or(Destination::queue(queue), Destination::topic),
                 ),
+                client_id: Some(self.client.clone()),
                 subscription: route.topic.as_ref().map(|_| queue.to_owned()),
                 prefetch: prefetch.into(),
                 dispatch_async: true,

@@ -62,6 +62,7 @@ impl Consumer {
             match subscribe(flow, self.index, &self.identity).await {
                 Ok(session) => {
                     self.session = session;
+                    flow.ledger.borrow_mut().totals.reconnects += 1;
                     return Ok(());
                 }
                 Err(another) => error = another,

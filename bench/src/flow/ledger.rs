@@ -45,6 +45,8 @@ pub struct Account {
     pub out_of_order: u64,
     /// Bodies that the flow did not send.
     pub corrupt: u64,
+    /// Connections that replaced a lost one. The gRPC client makes its own, which are not counted.
+    pub reconnects: u64,
     /// Whether duplicates and a changed order are the client's own doing.
     #[serde(skip)]
     pub through_failover: bool,

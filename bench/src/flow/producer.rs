@@ -150,6 +150,7 @@ impl Producer {
     async fn resume(&mut self) -> Result<()> {
         self.session = Session::open(&self.flow.to, &self.identity).await?;
         self.session.produce(&self.flow.route, self.window.first, false).await?;
+        self.flow.ledger.borrow_mut().totals.reconnects += 1;
         for (number, (due, _)) in (self.window.first..).zip(self.window.messages.clone()) {
             self.publish(number, due).await?;
         }
