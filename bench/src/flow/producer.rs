@@ -89,7 +89,8 @@ impl Producer {
                 }
             }
         }
-        self.session.close().await
+        // All is confirmed, so a fault that comes only now harms nothing.
+        self.session.close().await.or_else(|error| if shape.fails_over { Ok(()) } else { Err(error) })
     }
 
     async fn produce(&mut self, pacer: &mut Option<Pacer>) -> Result<()> {
