@@ -1,7 +1,6 @@
 //! The `ferrymq` command.
 
-/// musl's own allocator has one lock for all threads.
-#[cfg(target_env = "musl")]
+/// A message is often freed by another thread than the one that read it, which the C libraries' allocators make slow.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -134,7 +134,7 @@ impl Node {
             self.step_down(None, wind_down).await?;
             return Err(ChangeError::Interrupted);
         }
-        let learners = ChangeMembers::RemoveNodes(named(members, members.learner_ids(), name));
+        let learners = ChangeMembers::RemoveNodes(named(members, members.non_write_voter_ids(), name));
         self.commit(ChangeMembers::Batch(vec![learners, ChangeMembers::ReplaceAllVoters(rest)])).await?;
         info!("removed node {name:?}");
         Ok(())

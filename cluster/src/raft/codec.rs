@@ -12,7 +12,7 @@ use ferrymq_proto::peer::append_reply::Outcome;
 use ferrymq_proto::peer::entry::Payload as WirePayload;
 use ferrymq_store as store;
 use openraft::EntryPayload;
-use openraft::raft::{AppendEntriesRequest, StreamAppendError, StreamAppendResult};
+use openraft::raft::{AppendEntriesRequest, AppendError, AppendResult};
 use prost::Message;
 
 use super::types::{
@@ -162,22 +162,22 @@ fn read_entry(entry: wire::Entry, index: u64) -> Result<Entry> {
     Ok(Entry { log_id: LogId::new(read_leader(entry.leader)?, index), payload })
 }
 
-pub fn write_append_reply(result: StreamAppendResult<Types>) -> wire::AppendReply {
+pub fn write_append_reply(result: AppendResult<Types>) -> wire::AppendReply {
     let outcome = match result {
         Ok(Some(id)) => Outcome::Matched(write_log_id(id)),
         Ok(None) => Outcome::MatchedNothing(wire::Empty {}),
-        Err(StreamAppendError::Conflict(id)) => Outcome::Conflict(write_log_id(id)),
-        Err(StreamAppendError::HigherVote(vote)) => Outcome::HigherVote(write_vote(vote)),
+        Err(AppendError::Conflict { log_id, hint: _ }) => Outcome::Conflict(write_log_id(log_id)),
+        Err(AppendError::HigherVote(vote)) => Outcome::HigherVote(write_vote(vote)),
     };
     wire::AppendReply { outcome: Some(outcome), full_disk: None }
 }
 
-pub fn read_append_reply(reply: wire::AppendReply) -> Result<StreamAppendResult<Types>> {
+pub fn read_append_reply(reply: wire::AppendReply) -> Result<AppendResult<Types>> {
     Ok(match reply.outcome.ok_or(Malformed::Field("outcome"))? {
         Outcome::Matched(id) => Ok(Some(read_log_id(id)?)),
         Outcome::MatchedNothing(_) => Ok(None),
-        Outcome::Conflict(id) => Err(StreamAppendError::Conflict(read_log_id(id)?)),
-        Outcome::HigherVote(vote) => Err(StreamAppendError::HigherVote(read_vote(vote)?)),
+        Outcome::Conflict(id) => Err(AppendError::Conflict { log_id: read_log_id(id)?, hint: None }),
+        Outcome::HigherVote(vote) => Err(AppendError::HigherVote(read_vote(vote)?)),
     })
 }
 

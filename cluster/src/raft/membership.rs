@@ -62,7 +62,7 @@ async fn step_for(shared: &Shared, metrics: &Metrics, name: &str) -> Option<Step
     let (members, progress) =
         (metrics.membership_config.membership(), Progress::of(metrics, &shared.timeouts));
     let voter = named(members, members.voter_ids(), name).pop_first();
-    let learners = named(members, members.learner_ids(), name);
+    let learners = named(members, members.non_write_voter_ids(), name);
 
     if voter.is_some_and(|voter| progress.answers(voter)) {
         return (!learners.is_empty()).then_some((ChangeMembers::RemoveNodes(learners), None));

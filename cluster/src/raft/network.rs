@@ -17,20 +17,19 @@ use openraft::network::{
     Backoff, NetBackoff, NetSnapshot, NetStreamAppend, NetTransferLeader, NetVote, RPCOption,
 };
 use openraft::raft::{
-    AppendEntriesRequest, SnapshotResponse, StreamAppendError, StreamAppendResult, TransferLeaderRequest,
-    TransferLeaderResponse, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse,
+    VoteRequest, VoteResponse,
 };
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
-use tokio_util::task::AbortOnDropHandle;
-use tonic::{Response, Status};
+use tonic::Status;
 
 use super::link::{Link, stalled};
 use super::machine::{Image, Snapshot};
 use super::retention::Retention;
 use super::room::{self, FullMembers};
-use super::types::{LogId, Seat, Types, Vote};
+use super::types::{Seat, Types, Vote};
 use super::{Timeouts, catch_up, codec, pipeline};
 use crate::peer::Gate;
 use crate::relay::Master;
@@ -56,7 +55,7 @@ pub(super) struct Network {
 impl Network {
     fn caller(&self, id: u64, seat: &Seat, heartbeats: bool) -> Caller {
         let link = Link::new(self.gate.clone(), &seat.name, Some(id), self.timeouts.stall);
-        Caller { network: self.clone(), id, link, heartbeats, beat: None }
+        Caller { network: self.clone(), id, link, heartbeats }
     }
 }
 
@@ -79,52 +78,26 @@ pub(super) struct Caller {
     link: Link,
     /// Whether what openraft appends through this caller are heartbeats.
     heartbeats: bool,
-    beat: Option<Beat>,
-}
-
-/// A heartbeat that has not been answered.
-struct Beat {
-    sent: Instant,
-    reply: AbortOnDropHandle<Result<Response<wire::AppendReply>, Status>>,
 }
 
 impl Caller {
-    /// openraft abandons a heartbeat after one interval. The call itself is kept, and the next heartbeat waits for
-    /// its reply instead of making another: a busy or distant peer still counts as heard, and a frozen one does not
-    /// collect a heap of reset streams.
     async fn heartbeat(
         &mut self,
         append: AppendEntriesRequest<Types>,
-    ) -> RpcResult<StreamAppendResult<Types>> {
-        let (term, previous) = (append.vote.leader_id.term, append.prev_log_id);
-        let append = codec::write_append(append);
-        loop {
-            let beat = self.beat.take().unwrap_or_else(|| self.send_heartbeat(term, append.clone()));
-            let fresh_until = beat.sent + self.network.timeouts.election / 2;
-            let reply = (&mut self.beat.insert(beat).reply).await;
-            self.beat = None;
-            let reply = reply.unwrap_or_else(|error| Err(Status::from_error(error.into())));
-            let reply = reply.map_err(|status| self.link.failed(status))?.into_inner();
-            self.network.full.note(self.id, reply.full_disk);
-            if Instant::now() < fresh_until {
-                let result = codec::read_append_reply(reply).map_err(|error| self.link.failed(error))?;
-                return Ok(as_answer_to(previous, result));
-            }
-        }
-    }
-
-    fn send_heartbeat(&mut self, term: u64, append: wire::AppendRequest) -> Beat {
-        let Network { gate, master, retention, .. } = &self.network;
+    ) -> Result<AppendResult<Types>, Status> {
+        let Network { gate, master, retention, full, .. } = &self.network;
+        let term = append.vote.leader_id.term;
         let serving =
             master.borrow().as_ref().filter(|m| m.id == gate.node_id && m.term == term).map(|m| m.epoch.0);
-        let heartbeat = wire::HeartbeatRequest {
-            append: Some(append),
+        let request = self.link.request(wire::HeartbeatRequest {
+            append: Some(codec::write_append(append)),
             epoch: serving,
             needed_from: retention.needed_from(),
-        };
-        let (mut client, request) = (self.link.client(), self.link.request(heartbeat));
-        let reply = tokio::spawn(async move { client.heartbeat(request).await });
-        Beat { sent: Instant::now(), reply: AbortOnDropHandle::new(reply) }
+        });
+        let reply = timeout(self.link.stall, self.link.client().heartbeat(request)).await;
+        let reply = reply.map_err(|_| stalled())??.into_inner();
+        full.note(self.id, reply.full_disk);
+        Ok(codec::read_append_reply(reply)?)
     }
 
     /// openraft makes a caller for each round, and abandons it well within an election timeout: a slow lookup or
@@ -138,7 +111,7 @@ impl Caller {
             candidate: codec::write_leader(request.vote.leader_id),
             last: request.last_log_id.map(codec::write_log_id),
             pre_vote,
-            handed_over: request.leadership_transfer,
+            handed_over_by: request.leadership_transfer_from.and_then(|by| codec::write_leader(by.leader_id)),
         });
         let (id, links) = (self.id, self.network.vote_links.clone());
         let patience = self.network.timeouts.election * VOTE_LINK_ELECTIONS;
@@ -156,21 +129,12 @@ impl Caller {
     }
 }
 
-/// A kept heartbeat's conflict may be about an entry that the present one does not name. openraft would hold it against
-/// the entry that this one names, and panic if there is none.
-fn as_answer_to(previous: Option<LogId>, result: StreamAppendResult<Types>) -> StreamAppendResult<Types> {
-    match result {
-        Err(StreamAppendError::Conflict(at)) if Some(at) != previous => Ok(None),
-        result => result,
-    }
-}
-
 impl NetStreamAppend<Types> for Caller {
     fn stream_append<'s, S>(
         &'s mut self,
         mut input: S,
         _: RPCOption,
-    ) -> BoxFuture<'s, RpcResult<BoxStream<'s, RpcResult<StreamAppendResult<Types>>>>>
+    ) -> BoxFuture<'s, RpcResult<BoxStream<'s, RpcResult<AppendResult<Types>>>>>
     where
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
@@ -178,7 +142,8 @@ impl NetStreamAppend<Types> for Caller {
             // openraft's back-off is served inside `input`, so nothing may fail before the first request is in hand.
             let Some(first) = input.next().await else { return Ok(stream::empty().boxed()) };
             if self.heartbeats {
-                return Ok(stream::once(self.heartbeat(first)).boxed());
+                let reply = self.heartbeat(first).await.map_err(|status| self.link.failed(status))?;
+                return Ok(stream::iter([Ok(reply)]).boxed());
             }
             Ok(pipeline::replicate(&mut self.link, &self.network, self.id, first, input))
         })
@@ -253,20 +218,5 @@ impl NetBackoff<Types> for Caller {
     fn backoff(&self) -> Option<Backoff> {
         let millis = [10, 20, 40, 80].into_iter().chain(std::iter::repeat(200));
         Some(Backoff::new(millis.map(Duration::from_millis)))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::raft::types::LeaderId;
-
-    #[test]
-    fn a_conflict_counts_only_against_the_entry_that_it_is_about() {
-        let entry = |index| LogId::new(LeaderId { term: 1, node_id: 1 }, index);
-        let conflict = || Err(StreamAppendError::Conflict(entry(7)));
-        assert_eq!(as_answer_to(Some(entry(7)), conflict()), conflict());
-        assert_eq!(as_answer_to(Some(entry(3)), conflict()), Ok(None));
-        assert_eq!(as_answer_to(None, conflict()), Ok(None));
     }
 }

@@ -10,7 +10,7 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use openraft::LogIdOptionExt;
 use openraft::errors::RPCError;
-use openraft::raft::{AppendEntriesRequest, StreamAppendResult};
+use openraft::raft::{AppendEntriesRequest, AppendResult};
 use prost::Message;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
@@ -31,7 +31,7 @@ pub(super) fn replicate<'a>(
     id: u64,
     first: AppendEntriesRequest<Types>,
     rest: impl Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'a,
-) -> BoxStream<'a, Result<StreamAppendResult<Types>, RPCError<Types>>> {
+) -> BoxStream<'a, Result<AppendResult<Types>, RPCError<Types>>> {
     let (requests, outgoing) = mpsc::channel(REQUESTS_IN_FLIGHT_MAX);
     let (mut client, request) = (link.client(), link.request(ReceiverStream::new(outgoing)));
     let call = async move { client.append(request).await.map(tonic::Response::into_inner) };
@@ -74,7 +74,7 @@ struct Pipeline<'a, S> {
 }
 
 impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
-    async fn next_reply(&mut self) -> Result<Option<StreamAppendResult<Types>>, Status> {
+    async fn next_reply(&mut self) -> Result<Option<AppendResult<Types>>, Status> {
         if self.matched_to.is_some_and(|index| self.network.retention.has_given_up(index)) {
             return Err(Status::aborted("the peer is too far behind to keep the log for it"));
         }
@@ -115,7 +115,7 @@ impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
     fn take_reply(
         &mut self,
         reply: Option<wire::AppendReply>,
-    ) -> Result<Option<StreamAppendResult<Types>>, Status> {
+    ) -> Result<Option<AppendResult<Types>>, Status> {
         match (reply, self.in_flight.pop_front()) {
             (None, None) if self.requests.is_none() => Ok(None),
             (Some(reply), Some(bytes)) => {

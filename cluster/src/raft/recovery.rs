@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use futures_util::future::join_all;
 use openraft::EntryPayload;
-use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse};
+use openraft::raft::AppendEntriesRequest;
 use tracing::warn;
 
 use super::link::PROBE_PATIENCE;
@@ -115,7 +115,7 @@ impl Node {
             entries: vec![Entry { log_id, payload: EntryPayload::Membership(alone) }],
             leader_commit: Some(log_id),
         });
-        if !matches!(appended.await, Ok(AppendEntriesResponse::Success)) {
+        if !matches!(appended.await, Ok(Ok(_))) {
             return Err(RecoveryError::Interrupted);
         }
         warn!(

@@ -13,7 +13,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use hyper::server::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use openraft::raft::{AppendEntriesResponse, StreamAppendError, TransferLeaderRequest, VoteRequest};
+use openraft::raft::{AppendError, TransferLeaderRequest, VoteRequest};
 use prost::Message;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, sleep};
@@ -177,31 +177,14 @@ impl Peer for Service {
         Ok(Response::new(results.map_ok(reply).map_err(unavailable).boxed()))
     }
 
-    /// openraft holds its reply back until every entry accepted so far is on disk, so a slow disk would look like a
-    /// dead node. The leader takes from a heartbeat's reply only that its vote still stands, never that an entry is
-    /// stored. So this answers as soon as Raft, having seen the heartbeat, is found to hold that vote.
     async fn heartbeat(&self, request: Request<wire::HeartbeatRequest>) -> Reply<wire::AppendReply> {
         let (from, heartbeat) = self.admit(request).await?;
         let append = codec::read_append(heartbeat.append.unwrap_or_default())?;
-        let (raft, vote, previous) = (&self.shared.raft, append.vote, append.prev_log_id);
-        // Raft takes these two in order, so the second sees the vote that the first has left.
-        let mut appended = std::pin::pin!(raft.append_entries(append));
-        let response = tokio::select! {
-            biased;
-            response = &mut appended => response,
-            Ok(true) = raft.with_raft_state(move |state| *state.vote_ref() == vote) => {
-                Ok(AppendEntriesResponse::Success)
-            }
-        };
-        let result = match (response.map_err(unavailable)?, previous) {
-            (AppendEntriesResponse::HigherVote(higher), _) => {
-                return Ok(Response::new(codec::write_append_reply(Err(StreamAppendError::HigherVote(
-                    higher,
-                )))));
-            }
-            (AppendEntriesResponse::Conflict, Some(previous)) => Err(StreamAppendError::Conflict(previous)),
-            _ => Ok(None),
-        };
+        let vote = append.vote;
+        let result = self.shared.raft.append_entries(append).await.map_err(unavailable)?;
+        if matches!(result, Err(AppendError::HigherVote(_))) {
+            return Ok(Response::new(codec::write_append_reply(result)));
+        }
 
         let (id, term) = (vote.leader_id.node_id, vote.leader_id.term);
         self.shared.retention.set_needed_from(heartbeat.needed_from);
@@ -220,7 +203,10 @@ impl Peer for Service {
         let request = VoteRequest {
             vote: Vote { leader_id: codec::read_leader(asked.candidate)?, committed: false },
             last_log_id: codec::read_optional_log_id(asked.last)?,
-            leadership_transfer: asked.handed_over,
+            leadership_transfer_from: asked
+                .handed_over_by
+                .map(|by| codec::read_leader_vote(Some(by)))
+                .transpose()?,
         };
         let raft = &self.shared.raft;
         let response = if asked.pre_vote { raft.pre_vote(request).await } else { raft.vote(request).await };
