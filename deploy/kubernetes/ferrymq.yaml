@@ -27,6 +27,7 @@ spec:
     - ports:
         - port: 5672
         - port: 61620
+        - port: 1883
         - port: 61616
         - port: 61613
     - ports:
@@ -70,6 +71,7 @@ data:
     address = "0.0.0.0"
     amqp = 5672
     grpc = 61620
+    mqtt = 1883
     openwire = 61616
     stomp = 61613
     http = 8161
@@ -114,6 +116,7 @@ spec:
   ports:
     - { name: amqp, port: 5672, targetPort: amqp }
     - { name: grpc, port: 61620, targetPort: grpc }
+    - { name: mqtt, port: 1883, targetPort: mqtt }
     - { name: openwire, port: 61616, targetPort: openwire }
     - { name: stomp, port: 61613, targetPort: stomp }
 ---
@@ -185,7 +188,7 @@ spec:
         app.kubernetes.io/name: ferrymq
         app.kubernetes.io/instance: "ferrymq"
       annotations:
-        checksum/config: "9edbee508a257400d2125b6a93cac8acbc0a862fe154bc3a8adf5f91fa6c4c1a"
+        checksum/config: "795712168986e23bbad19d87ea8f77e08deb1ffbc82313e325788cbd9f3e8b4f"
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -233,6 +236,7 @@ spec:
           ports:
             - { name: amqp, containerPort: 5672 }
             - { name: grpc, containerPort: 61620 }
+            - { name: mqtt, containerPort: 1883 }
             - { name: openwire, containerPort: 61616 }
             - { name: stomp, containerPort: 61613 }
             - { name: http, containerPort: 8161 }

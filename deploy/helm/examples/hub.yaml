@@ -2,4 +2,4 @@
 #   helm install hub deploy/helm/ferrymq --namespace mq --values deploy/helm/examples/hub.yaml
 auth:
   users:
-    orders-bridge: {}
+    orders-bridge: { bridge: true }

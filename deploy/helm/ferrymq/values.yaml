@@ -19,7 +19,7 @@ auth:
   # A Secret with the key password-USER for each user, and without TLS peer-secret. Without one, the chart draws them
   # at random and keeps them. Name one for `helm template` and Argo CD, which would draw new ones each time.
   existingSecret: ""
-  # Live. Each may have a role, groups, and `certificate: true` in place of a password. Null removes one of these.
+  # Live. Each may have a role, groups, `bridge: true`, and `certificate: true` in place of a password. Null removes a user.
   users:
     admin: { role: admin }
     app: {}
@@ -53,6 +53,7 @@ listen:
   openwire: 61616
   amqp: 5672
   stomp: 61613
+  mqtt: 1883
   grpc: 61620
 
 # For clients. The console and the API are not on it, so that a LoadBalancer does not publish them.
