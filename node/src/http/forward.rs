@@ -24,6 +24,7 @@ use crate::mastership::Standing;
 
 /// What a relay calls these connections.
 pub(super) const PROTOCOL: &str = "http";
+const MEMBERS: &str = "/api/v1/cluster/members/";
 const ATTEMPTS: usize = 5;
 const PAUSE: Duration = Duration::from_millis(50);
 const BUFFER_BYTES: usize = 256 << 10;
@@ -80,9 +81,10 @@ pub(super) async fn to_master(
             Err(_) if is_repeat => view.not_master(),
             Err(_) => return view.not_master(),
         };
-        // A deletion that may have happened would be reported as of nothing, or hit what has been made since.
+        // A deletion that may have happened would be reported as of nothing, or hit what has been made since. But a
+        // master that is to be removed only hands over, and leaves the removal to the repeat.
         let may_repeat = match response.status() {
-            StatusCode::BAD_GATEWAY => head.method != Method::DELETE,
+            StatusCode::BAD_GATEWAY => head.method != Method::DELETE || head.uri.path().starts_with(MEMBERS),
             status => status == StatusCode::SERVICE_UNAVAILABLE,
         };
         if repeats == 0 || !may_repeat {
