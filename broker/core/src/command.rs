@@ -211,6 +211,8 @@ pub enum Seen {
     /// Those delivered up to this one, which may be another consumer's.
     Through(Sequence),
     Unknown,
+    /// Unknown, but the client has left in order and reports its failures itself. None is dead-lettered for this.
+    Unlikely,
 }
 
 /// Some of a consumer's unsettled messages, in the order they were delivered to it.

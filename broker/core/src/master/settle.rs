@@ -121,7 +121,7 @@ impl Master {
         for (index, (held, reached, reported)) in unsettled.into_returns(seen).enumerate() {
             if reached {
                 // What merely lay in a crashed consumer's buffer is flagged, but is not blamed for the crash.
-                self.fail(held.queue, held.position, reported || index == 0);
+                self.fail(held.queue, held.position, reported || (index == 0 && seen != Seen::Unlikely));
             } else {
                 self.make_ready(held.queue, held.position);
             }

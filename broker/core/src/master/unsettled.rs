@@ -114,7 +114,7 @@ impl Unsettled {
     /// Everything, each with whether it may have reached the application, and whether the client said that it had.
     pub fn into_returns(self, seen: Seen) -> impl Iterator<Item = (Held, bool, bool)> {
         let reported = match seen {
-            Seen::None | Seen::Unknown => 0,
+            Seen::None | Seen::Unknown | Seen::Unlikely => 0,
             Seen::Through(last) => {
                 let exact =
                     self.list.iter().chain(&self.latest_taken).find(|held| held.position.sequence() == last);
@@ -127,7 +127,7 @@ impl Unsettled {
         let seen_below = self.seen_below.max(reported);
         self.list.into_iter().map(move |held| {
             let reported = held.serial < seen_below;
-            (held, reported || seen == Seen::Unknown, reported)
+            (held, reported || matches!(seen, Seen::Unknown | Seen::Unlikely), reported)
         })
     }
 }
