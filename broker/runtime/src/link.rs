@@ -124,6 +124,13 @@ impl Commands {
         self.certified.as_deref()
     }
 
+    /// Whether the client has a certificate with which [`Self::log_in`] needs no password.
+    pub fn has_certified_user(&self) -> bool {
+        let (Opener::Client(logins, _), Some(name)) = (&self.opener, self.certified()) else { return false };
+        let users = logins.users();
+        users.is_empty() || users.takes_certificate(name) == Some(true)
+    }
+
     /// Must succeed before each [`Command::Open`], which the core otherwise refuses. A refusal has been logged
     /// and delayed: tell the client, and close its socket.
     pub async fn log_in(
