@@ -63,6 +63,8 @@ pub(crate) fn subscription(link_name: &str, source: &mut Source) -> Result<Subsc
         destination,
         ..Subscription::default()
     };
+    let copies = subscription.browser || !subscription.destination.kind.is_queue();
+    source.distribution_mode = Some(if copies { DistributionMode::Copy } else { DistributionMode::Move });
     for option in address.split_once('?').into_iter().flat_map(|(_, options)| options.split('&')) {
         let is_taken = match option.split_once('=') {
             Some(("consumer.exclusive", text)) => text.parse().map(|it| subscription.exclusive = it).is_ok(),
@@ -74,9 +76,11 @@ pub(crate) fn subscription(link_name: &str, source: &mut Source) -> Result<Subsc
             return Err(Fault::new(AmqpError::InvalidField, text));
         }
     }
+    let parts = subscription.destination.parts().unwrap_or_default();
+    let has_topic = parts.iter().any(|part| !part.kind.is_queue());
     let mut applied = FilterSet::new();
-    for (key, filter) in source.filter.take().into_iter().flatten() {
-        let Value::Described(described) = &filter else { continue };
+    for (key, mut filter) in source.filter.take().into_iter().flatten() {
+        let Value::Described(described) = &mut filter else { continue };
         let is = |(code, name)| match &described.descriptor {
             Descriptor::Code(own) => *own == code,
             Descriptor::Name(own) => own.as_str() == name,
@@ -91,7 +95,10 @@ pub(crate) fn subscription(link_name: &str, source: &mut Source) -> Result<Subsc
                     "a source takes one selector, which is a string",
                 ));
             }
-            _ if is(NO_LOCAL) => subscription.no_local = true,
+            _ if is(NO_LOCAL) && has_topic => {
+                subscription.no_local = true;
+                described.value = Value::List(Vec::new());
+            }
             _ => continue,
         }
         applied.insert(key, filter);

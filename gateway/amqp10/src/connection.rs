@@ -152,7 +152,9 @@ async fn drive<S: AsyncRead + AsyncWrite>(
                     let text = format!("the peer sent nothing, not even an empty frame, for {patience:?}");
                     peer.abandon(Some(Fault::new(AmqpError::ResourceLimitExceeded, text)));
                 }
-                if !std::mem::take(&mut has_written) && is_flushed && idle_timeout.is_some() {
+                let is_due = !std::mem::take(&mut has_written) && idle_timeout.is_some();
+                // While the socket is not read, only a failed write can show that the client has gone.
+                if is_flushed && (is_due || !wants_input) {
                     peer.keep_alive();
                 }
             }

@@ -33,8 +33,9 @@ pub(crate) struct Terms {
     pub user: Option<String>,
     /// Why the container's id is not the connection's client id.
     pub no_client_id: Option<Refusal>,
-    /// The client detaches a link only once it has settled all that its application has seen.
-    pub detaches_unseen: bool,
+    /// The client detaches a link only once it has settled all that its application has seen. The same goes for
+    /// the end of a session or of the connection, except in its mode of individual acknowledgement.
+    pub settles_what_was_seen: bool,
     /// Of frames to the client.
     pub frame_bytes_max: usize,
     pub message_bytes_max: usize,
@@ -128,7 +129,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Handshake<'_, S> {
 
     /// `None` if the client's answer names nobody.
     async fn sasl(&mut self) -> Result<Option<Login>, ConnectionError> {
-        let is_certified = self.link.commands.certified().is_some();
+        // Qpid's clients choose EXTERNAL whenever it is offered, even if they have been given a password.
+        let is_certified = self.link.commands.has_certified_user();
         let mechanisms = [("EXTERNAL", is_certified), ("PLAIN", true), ("ANONYMOUS", !self.has_users)];
         let offered =
             Vec::from_iter(mechanisms.into_iter().filter_map(|(name, is_on)| is_on.then_some(name)));
@@ -225,7 +227,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Handshake<'_, S> {
             id: client.id,
             user: user.filter(|_| self.has_users),
             no_client_id,
-            detaches_unseen: product == Some(&Value::String("QpidJMS".into())),
+            settles_what_was_seen: product == Some(&Value::String("QpidJMS".into())),
             frame_bytes_max,
             message_bytes_max: self.settings.message_bytes_max,
             idle_timeout,

@@ -20,6 +20,8 @@ import java.util.Objects;
 import java.util.Scanner;
 import java.util.concurrent.CompletableFuture;
 import org.apache.qpid.jms.JmsConnectionFactory;
+import org.apache.qpid.jms.message.JmsMessageIDBuilder;
+import org.apache.qpid.jms.policy.JmsDefaultMessageIDPolicy;
 
 /** Qpid JMS for tests/tests/wire/amqp10.rs. Takes the URLs of the nodes, the master's first. */
 public class Qpid {
@@ -47,6 +49,8 @@ public class Qpid {
         try (Connection connection = connect(standby + "?jms.prefetchPolicy.all=0", "pulling")) {
             pulling(connection.createSession());
         }
+        glancing(standby);
+        resending(standby);
         System.out.println("cases passed");
         failover("failover:(" + String.join(",", nodes) + ")?failover.maxReconnectDelay=200");
     }
@@ -54,8 +58,6 @@ public class Qpid {
     static Connection connect(String url, String clientId) throws JMSException {
         JmsConnectionFactory factory = new JmsConnectionFactory(url);
         factory.setConnectTimeout(PATIENCE);
-        // JMS allows no hyphen in the name of a property, such as x-deduplication-id.
-        factory.setValidatePropertyNames(false);
         Connection connection = factory.createConnection("guest", "guest");
         connection.setClientID(clientId);
         connection.start();
@@ -189,6 +191,37 @@ public class Qpid {
         next(session.createConsumer(queue), "c", 2);
     }
 
+    /** A message that was only prefetched by connections that closed is no dead letter, whatever max_deliveries is. */
+    static void glancing(String url) throws JMSException {
+        String[] texts = {"a", "b", "c", "d", "e"};
+        try (Connection connection = connect(url, "glancing")) {
+            filled(connection.createSession(), "glanced", texts);
+        }
+        for (String text : texts) {
+            try (Connection connection = connect(url, "glancing")) {
+                Session session = connection.createSession();
+                same(session.createConsumer(session.createQueue("glanced")).receive(PATIENCE).getBody(String.class), text);
+            }
+        }
+    }
+
+    /** Sends each id twice, as the failover transport does when an outcome is lost. */
+    static void resending(String url) throws JMSException {
+        JmsConnectionFactory factory = new JmsConnectionFactory(url);
+        JmsDefaultMessageIDPolicy policy = new JmsDefaultMessageIDPolicy();
+        JmsMessageIDBuilder usual = policy.getMessageIDBuilder();
+        policy.setMessageIDBuilder((producer, sequence) -> usual.createMessageID(producer, (sequence + 1) / 2));
+        factory.setMessageIDPolicy(policy);
+        try (Connection connection = factory.createConnection("guest", "guest")) {
+            connection.start();
+            Session session = connection.createSession();
+            MessageConsumer consumer = session.createConsumer(filled(session, "resent", "a", "a", "b", "b"));
+            next(consumer, "a", 1);
+            next(consumer, "b", 1);
+            same(consumer.receiveNoWait(), null);
+        }
+    }
+
     static void pulling(Session session) throws JMSException {
         Queue queue = filled(session, "pulled", "a", "b");
         MessageConsumer one = session.createConsumer(queue);
@@ -210,9 +243,7 @@ public class Qpid {
             CompletableFuture<Void> killed = CompletableFuture.runAsync(() -> new Scanner(System.in).nextLine());
             int sent = 0;
             for (; sent < end; sent++) {
-                Message message = session.createTextMessage("message " + sent);
-                message.setStringProperty("x-deduplication-id", "key " + sent);
-                producer.send(message);
+                producer.send(session.createTextMessage("message " + sent));
                 if (sent == 50) {
                     System.out.println("half");
                 } else if (killed.isDone()) {

@@ -51,6 +51,19 @@ def test_limits_hold_one_sender_until_there_is_room(amqp10):
     amqp10.connection.wait(lambda: deliveries[2].settled)
 
 
+def test_limits_do_not_hide_that_a_held_client_has_gone(amqp10):
+    amqp10.queue(holding="a", name="stuck")
+    with closing(f.Socket()) as peer:
+        peer.begin()
+        peer.receiver("stuck")
+        peer.flow(1)
+        peer.expect(f.TRANSFER)
+        peer.sender("stuck", handle=1)
+        for delivery in range(43):  # more than the broker reads of held sends
+            peer.transfer(delivery, f.value_section(bytes(100_000)), handle=1)
+    assert bodies(amqp10.receiver("stuck", credit=1).take(1)) == ["a"]
+
+
 def test_limits_reject_what_a_full_queue_refuses(amqp10):
     sender = amqp10.sender("refusing")
     sender.send(Message("a"))

@@ -8,7 +8,7 @@ import pytest
 from drivers import frames10 as f
 from drivers.common import PASSWORD, USER, bodies, unique
 from drivers.frames10 import composite, condition, encoded, framed, nested, value_section
-from proton import Described, Message, symbol, ulong
+from proton import Described, Message, symbol, timestamp, ulong
 
 
 @pytest.fixture
@@ -72,6 +72,10 @@ BAD_FRAMES = {
     "no session": (framed(encoded(composite(f.END)), channel=7), "illegal-state"),
     "high channel": (framed(encoded(composite(f.BEGIN, None, 0, 1, 1)), channel=2048), "connection:framing-error"),
     "no link": (framed(encoded(composite(f.TRANSFER, 9, 0))), "session:unattached-handle"),
+    "long transaction id": (
+        framed(encoded(composite(f.TRANSFER, 0, 0, b"t", 0, False, True, None, composite(f.TRANSACTIONAL, bytes(33))))),
+        "decode-error",
+    ),
     "handle in use": (framed(encoded(composite(f.ATTACH, "x", 0, False))), "session:handle-in-use"),
 }
 
@@ -181,6 +185,24 @@ def test_the_session_window_holds_frames_back(peer, amqp10):
     assert message.body == "x" * 2000
 
 
+def test_the_links_of_a_session_take_turns_at_a_narrow_window(peer):
+    topic = f"topic://{unique()}"
+    peer.begin(window=0)
+    for handle in (0, 1):
+        peer.receiver(topic, handle)
+        peer.flow(10, handle, window=0)
+    peer.sender(topic, handle=2)
+    for number in range(4):
+        peer.transfer(number, value_section(number), handle=2)
+        peer.outcome()
+    peer.receiver(unique(), handle=3)  # a round trip, by the end of which both links have their messages
+    handles = []
+    for _ in range(8):
+        peer.send(f.FLOW, peer.transfers, 1, 0, 1000)
+        handles.append(peer.expect(f.TRANSFER)[0])
+    assert handles in ([0, 1] * 4, [1, 0] * 4)
+
+
 def test_withdrawn_credit_frees_what_was_not_sent_for_others(peer, amqp10):
     queue = amqp10.queue(holding="abc")
     peer.begin(window=1)
@@ -230,6 +252,72 @@ def test_an_unsettled_outcome_is_settled_by_the_broker(peer, amqp10):
     assert peer.expect(f.DISPOSITION)[:4] == [False, ids[0], ids[1], True]
     peer.close()
     assert [(m.body, m.delivery_count) for m in amqp10.receiver(queue).exactly(1)] == [("c", 1)]
+
+
+def test_the_answer_to_an_outcome_leaves_out_its_error_and_so_fits_any_frame(peer, amqp10):
+    peer.begin(frame_bytes=512)
+    peer.receiver(amqp10.queue(holding="a"))
+    peer.flow(1)
+    rejected = composite(f.REJECTED, composite(f.ERROR, symbol("acme:long"), "x" * 10_000))
+    peer.send(f.DISPOSITION, True, peer.expect(f.TRANSFER)[1], None, False, rejected)
+    outcome = peer.outcome()
+    assert (outcome.descriptor, any(outcome.value)) == (f.REJECTED, False)
+
+
+@pytest.mark.parametrize("transacted", [False, True], ids=["alone", "in a transaction"])
+def test_accepting_a_message_after_its_link_has_ended_is_not_confirmed(peer, amqp10, transacted):
+    queue, state = amqp10.queue(holding="a"), composite(f.ACCEPTED)
+    peer.begin()
+    peer.sender(composite(f.COORDINATOR), handle=1)
+    peer.transfer(0, value_section(composite(f.DECLARE)), handle=1)
+    transaction = bytes(peer.outcome().value[0])
+    peer.receiver(queue)
+    peer.flow(1)
+    delivery = peer.expect(f.TRANSFER)[1]
+    peer.send(f.DETACH, 0, True)
+    peer.expect(f.DETACH)
+    state = composite(f.TRANSACTIONAL, transaction, state) if transacted else state
+    peer.send(f.DISPOSITION, True, delivery, None, False, state)
+    assert peer.outcome() is None
+    peer.transfer(1, value_section(composite(f.DISCHARGE, transaction)), handle=1)
+    assert peer.outcome().descriptor == (f.REJECTED if transacted else f.ACCEPTED)
+    assert bodies(amqp10.receiver(queue).take(1)) == ["a"]
+
+
+def test_what_a_qpid_jms_producer_sends_again_is_stored_once_but_not_what_it_forwards(amqp10):
+    queue, own, other = unique(), f"ID:{unique()}:1:1:1", f"ID:{unique()}:1:1:1"
+    for ids in ([f"{own}-1", f"{other}-1"], [f"{own}-1", f"{other}-1", f"{own}-2"]):
+        with closing(f.Socket()) as peer:
+            peer.begin()
+            peer.sender(queue, name=f"qpid-jms:sender:{own}:queue://{queue}")
+            for delivery, text in enumerate(ids):
+                peer.transfer(delivery, bytes(Message(id=text, durable=True).encode()))
+                assert peer.outcome().descriptor == f.ACCEPTED
+    stored = [message.id for message in amqp10.receiver(queue).exactly(4)]
+    assert stored == [f"{own}-1", f"{other}-1", f"{other}-1", f"{own}-2"]
+
+
+# serde_amqp panics on writing this.
+AWKWARD = {symbol("key"): {timestamp(1): b"value"}}
+MODIFIED = composite(0x27, True, None, AWKWARD)
+
+
+@pytest.mark.parametrize("is_receiver", [False, True], ids=["sender", "receiver"])
+def test_an_attach_is_answered_whatever_values_its_source_and_target_hold(peer, is_receiver):
+    topic, filters = f"topic://{unique()}", AWKWARD | {symbol("no-local"): Described(ulong(0x468C00000003), AWKWARD)}
+    source = composite(f.SOURCE, topic, None, None, None, None, AWKWARD, None, filters, MODIFIED)
+    target = composite(f.TARGET, topic, None, None, None, None, AWKWARD)
+    peer.begin()
+    peer.send(f.ATTACH, unique(), 0, is_receiver, None, None, source, target, None, None, 0)
+    assert [terminus.value[0] for terminus in peer.expect(f.ATTACH)[5:7]] == [topic, topic]
+
+
+def test_an_outcome_is_answered_whatever_values_it_holds(peer, amqp10):
+    peer.begin()
+    peer.receiver(amqp10.queue(holding="a"))
+    peer.flow(1)
+    peer.send(f.DISPOSITION, True, peer.expect(f.TRANSFER)[1], None, False, MODIFIED)
+    assert peer.outcome().value[0] is True
 
 
 def test_what_was_sent_ahead_of_a_hang_up_is_stored(peer, amqp10):

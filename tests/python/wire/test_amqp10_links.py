@@ -64,6 +64,20 @@ def test_no_local_leaves_out_the_connections_own(amqp10):
     assert bodies(receiver.exactly(1)) == ["other"]
 
 
+def test_the_brokers_source_says_how_a_queue_or_a_topic_is_really_served(amqp10):
+    no_local = Filter({symbol("no-local"): Described(ulong(0x468C00000003), [])})
+    queue, topic = (amqp10.receiver(it, options=no_local).link.remote_source for it in (amqp10.queue(), amqp10.topic()))
+    assert (queue.distribution_mode, topic.distribution_mode) == (Terminus.DIST_MODE_MOVE, Terminus.DIST_MODE_COPY)
+    assert (b"no-local" in queue.filter.format(), b"no-local" in topic.filter.format()) == (False, True)
+
+
+def test_a_browser_of_a_pattern_that_matches_no_queue_drains_at_once(amqp10):
+    browser = amqp10.receiver(f"{unique()}.>", credit=0, options=Copy())
+    browser.link.drain(5)
+    amqp10.connection.wait(lambda: browser.link.credit == 0)
+    browser.expect_nothing()
+
+
 def test_a_browser_sees_all_takes_nothing_and_drains_at_the_end(amqp10):
     queue = amqp10.queue(holding="abc")
     browser = amqp10.receiver(queue, credit=2, options=Copy())

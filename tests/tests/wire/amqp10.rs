@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::Command;
 
-use ferrymq_tests::{Cluster, PATIENCE, Process, java, wait_until};
+use ferrymq_tests::{Certs, Cluster, PATIENCE, Process, java, python, wait_until};
 
 use crate::broker;
 use crate::kit::pytest;
@@ -15,9 +15,21 @@ message_bytes = '1MiB'
 queue = 'small'
 max_messages = 1
 [[policy]]
+queue = 'stuck'
+max_messages = 1
+[[policy]]
 queue = 'refusing'
 max_messages = 1
 when_full = 'refuse'
+";
+
+const TWO_DELIVERIES: &str = "
+[[user]]
+name = 'guest'
+password = 'guest'
+[[policy]]
+queue = 'glanced'
+max_deliveries = 2
 ";
 
 #[test]
@@ -27,9 +39,27 @@ fn limits_hold_or_refuse_and_a_broker_without_users_takes_anybody() {
 }
 
 #[test]
+#[ignore = "needs Python; run tests/run"]
+fn a_client_whose_certificate_names_no_user_logs_in_by_its_password() {
+    let certs = Certs::make();
+    certs.run("client app");
+    let cluster = certs.secure(broker(), "test", "allow_plain = ['http']");
+    cluster.start_all();
+    let mut command = python();
+    command.arg(java::tests_dir().join("python/wire/amqp10_certified.py")).current_dir(certs.dir());
+    let mut client = Process::spawn(command.arg(cluster.master().amqp.port().to_string()));
+    assert!(client.wait(PATIENCE).success(), "{}", client.stderr());
+    assert_eq!(client.stdout().trim(), "PLAIN");
+}
+
+#[test]
 #[ignore = "needs Java; run tests/run"]
 fn qpid_jms_works_and_loses_nothing_when_the_master_is_killed() {
-    let cluster = broker().raft(3).ha("election_timeout = '5s'\nhold_timeout = '30s'").start();
+    let cluster = Cluster::builder()
+        .config(TWO_DELIVERIES)
+        .raft(3)
+        .ha("election_timeout = '5s'\nhold_timeout = '30s'")
+        .start();
     let master = cluster.master();
     let nodes = [master].into_iter().chain(cluster.standbys()).map(|node| format!("amqp://{}", node.amqp));
     let mut command = Command::new("java");

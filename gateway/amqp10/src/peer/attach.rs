@@ -6,10 +6,10 @@ use fe2o3_amqp_types::definitions::{
 use fe2o3_amqp_types::messaging::{Target, TargetArchetype};
 use fe2o3_amqp_types::performatives::{Attach, Detach};
 use fe2o3_amqp_types::transaction::{Coordinator, TxnCapability};
-use ferrymq_core::command::{Command, ConsumerId, ProducerId, Reply};
+use ferrymq_core::command::{Command, ConsumerId, ProducerId, Reply, Seen};
 use ferrymq_core::{Destination, DestinationKind, Refusal};
 
-use super::consumer::Consumer;
+use super::consumer::{Consumer, bare};
 use super::producer::{Addressee, Producer};
 use super::session::HANDLE_MAX;
 use super::{Link, LinkId, Peer, Role, Step};
@@ -18,6 +18,30 @@ use crate::address::{self, Capabilities};
 
 /// The core limits those that work. This also counts coordinators, and links that have been refused.
 const LINKS_MAX: usize = 131_072;
+
+/// What the broker's answer starts from. It holds no value of a type that the client may choose, since `serde_amqp`
+/// panics on writing some, such as a map with a timestamp for a key. [`address::subscription`] sees to the filters of
+/// a link on which the client receives.
+fn echo(mut attach: Attach) -> Attach {
+    if let Some(source) = &mut attach.source {
+        source.dynamic_node_properties = None;
+        source.default_outcome = source.default_outcome.as_ref().and_then(bare);
+        if attach.role == Side::Sender {
+            source.filter = None;
+        }
+    }
+    if let Some(TargetArchetype::Target(target)) = attach.target.as_deref_mut() {
+        target.dynamic_node_properties = None;
+    }
+    Attach {
+        unsettled: None,
+        incomplete_unsettled: false,
+        offered_capabilities: None,
+        desired_capabilities: None,
+        properties: None,
+        ..attach
+    }
+}
 
 impl Peer {
     pub(super) fn attach(&mut self, channel: u16, attach: Attach) -> Result<(), Fault> {
@@ -40,14 +64,7 @@ impl Peer {
         }
         self.links.insert(id, Link { channel, handle: Handle(handle), temporary: None, role: Role::Vacant });
         self.flush();
-        let mut answer = Attach {
-            unsettled: None,
-            incomplete_unsettled: false,
-            offered_capabilities: None,
-            desired_capabilities: None,
-            properties: None,
-            ..attach
-        };
+        let mut answer = echo(attach);
         if answer.role == Side::Sender {
             answer.role = Side::Receiver;
             self.attach_producer(id, answer);
@@ -88,7 +105,6 @@ impl Peer {
                 Addressee::Coordinator
             }
             TargetArchetype::Target(target) => {
-                target.dynamic_node_properties = None;
                 if target.dynamic {
                     let (address, command) = self.make_temporary(id, &target.capabilities);
                     target.address = Some(address);
@@ -106,10 +122,8 @@ impl Peer {
                 Addressee::Node(destination)
             }
         };
-        self.pause(
-            Step::Attach(id, Box::new(answer), Role::Producer(Producer::new(addressee, count))),
-            commands,
-        );
+        let producer = Producer::new(addressee, count, &answer.name);
+        self.pause(Step::Attach(id, Box::new(answer), Role::Producer(producer)), commands);
     }
 
     fn attach_consumer(&mut self, id: LinkId, mut answer: Attach) {
@@ -122,7 +136,6 @@ impl Peer {
             };
         };
         let mut commands = Vec::new();
-        source.dynamic_node_properties = None;
         if source.dynamic {
             let (address, command) = self.make_temporary(id, &source.capabilities);
             source.address = Some(address);
@@ -182,7 +195,7 @@ impl Peer {
     /// The broker ends a link that works. Its handle stays taken until the client has detached it too.
     pub(super) fn expel(&mut self, id: LinkId, fault: Fault) {
         if self.links.get(&id).is_some_and(|link| !matches!(link.role, Role::Vacant)) {
-            self.vacate(id).into_iter().for_each(|command| self.tell(command));
+            self.vacate(id, Seen::Unknown).into_iter().for_each(|command| self.tell(command));
             self.send_detach(id, fault);
         }
     }
@@ -197,13 +210,13 @@ impl Peer {
     }
 
     /// Takes the link's part from it, and gives the commands that end that in the core.
-    pub(super) fn vacate(&mut self, id: LinkId) -> Vec<Command> {
+    pub(super) fn vacate(&mut self, id: LinkId, seen: Seen) -> Vec<Command> {
         self.pass_on_settlements(id);
         let Some(link) = self.links.get_mut(&id) else { return Vec::new() };
         let channel = link.channel;
         match std::mem::replace(&mut link.role, Role::Vacant) {
             Role::Producer(producer) => self.remove_producer(id, producer),
-            Role::Consumer(consumer) => vec![self.remove_consumer(id, channel, &consumer)],
+            Role::Consumer(consumer) => vec![self.remove_consumer(id, channel, &consumer, seen)],
             Role::Vacant => Vec::new(),
         }
     }
@@ -211,11 +224,8 @@ impl Peer {
     pub(super) fn detach(&mut self, channel: u16, detach: &Detach) -> Result<(), Fault> {
         let id = self.session(channel)?.link(&detach.handle)?;
         self.flush();
-        let durable = match self.links.get_mut(&id).map(|link| &mut link.role) {
-            Some(Role::Consumer(consumer)) => {
-                consumer.holds_only_unseen = self.terms.detaches_unseen;
-                consumer.durable.clone()
-            }
+        let durable = match self.links.get(&id).map(|link| &link.role) {
+            Some(Role::Consumer(consumer)) => consumer.durable.clone(),
             Some(Role::Producer(_)) => None,
             // This answers the broker's own detach.
             _ => {
@@ -223,7 +233,8 @@ impl Peer {
                 return Ok(());
             }
         };
-        let mut commands = self.vacate(id);
+        let seen = if self.terms.settles_what_was_seen { Seen::None } else { Seen::Unknown };
+        let mut commands = self.vacate(id, seen);
         commands.extend(durable.filter(|_| detach.closed).map(|name| Command::Unsubscribe { name }));
         commands.extend(self.delete_temporary(id));
         self.pause(Step::Detach { channel, handle: detach.handle.clone(), closed: detach.closed }, commands);

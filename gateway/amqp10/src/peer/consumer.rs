@@ -8,9 +8,10 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::Buf;
-use fe2o3_amqp_types::definitions::{DeliveryTag, LinkError, Role as Side};
-use fe2o3_amqp_types::messaging::{DeliveryState, Outcome as Wire};
+use fe2o3_amqp_types::definitions::{AmqpError, DeliveryTag, LinkError, Role as Side};
+use fe2o3_amqp_types::messaging::{DeliveryState, Modified, Outcome as Wire, Rejected};
 use fe2o3_amqp_types::performatives::{Disposition, Flow, Transfer};
+use fe2o3_amqp_types::transaction::TransactionalState;
 use ferrymq_core::Sequence;
 use ferrymq_core::command::{
     Command, ConsumerId, Delivery, LaneId, Outcome, Rejection, Seen, Span, Subscription, TransactionId,
@@ -18,7 +19,7 @@ use ferrymq_core::command::{
 use ferrymq_core::message::Message;
 
 use super::session::remaining;
-use super::{Link, LinkId, Peer, Purpose, Role};
+use super::{Link, LinkId, Pause, Peer, Purpose, Role, Step};
 use crate::message::{self, Payload};
 use crate::{Fault, now};
 
@@ -26,6 +27,8 @@ use crate::{Fault, now};
 const AHEAD_MAX: u32 = 1000;
 /// Of the reason that a client gives for a rejection.
 const CAUSE_CHARACTERS_MAX: usize = 512;
+/// How many deliveries of its ended links a session remembers.
+const RETURNED_MAX: usize = 16_384;
 
 /// One delivery, as the core knows it.
 #[derive(Clone, Copy)]
@@ -39,8 +42,6 @@ pub(super) struct Held {
 #[derive(Default)]
 pub(super) struct Consumer {
     pub durable: Option<String>,
-    /// The application has had none of what is unsettled.
-    pub holds_only_unseen: bool,
     is_browser: bool,
     /// Deliveries are settled as they are sent.
     is_settled: bool,
@@ -66,6 +67,8 @@ pub(super) struct Consumer {
     /// The drain, or the browser, has had all there is.
     is_dry: bool,
     is_stirred: bool,
+    /// It is in its session's line.
+    awaits_window: bool,
 }
 
 impl Consumer {
@@ -92,6 +95,18 @@ impl Consumer {
 
 fn consumer(link: Option<&mut Link>) -> Option<&mut Consumer> {
     if let Role::Consumer(consumer) = &mut link?.role { Some(consumer) } else { None }
+}
+
+/// The outcome without its error or annotations, which are neither kept nor sent back.
+pub(super) fn bare(wire: &Wire) -> Option<Wire> {
+    match wire {
+        Wire::Accepted(_) | Wire::Released(_) => Some(wire.clone()),
+        Wire::Rejected(_) => Some(Wire::Rejected(Rejected { error: None })),
+        &Wire::Modified(Modified { delivery_failed, undeliverable_here, .. }) => {
+            Some(Wire::Modified(Modified { delivery_failed, undeliverable_here, message_annotations: None }))
+        }
+        Wire::Declared(_) => None,
+    }
 }
 
 /// As in Classic, a message that is undeliverable here is a dead letter.
@@ -155,6 +170,12 @@ impl Peer {
     }
 
     pub(super) fn run_dry(&mut self, id: LinkId) {
+        // A browser whose pattern matches no queue is done before its attach is answered.
+        if let Some(Pause { step: Step::Attach(own, _, Role::Consumer(browser)), .. }) = &mut self.pause
+            && *own == id
+        {
+            browser.is_dry = true;
+        }
         if let Some(consumer) = consumer(self.links.get_mut(&id)).filter(|it| it.is_pulling || it.is_browser)
         {
             (consumer.is_pulling, consumer.is_dry) = (false, true);
@@ -208,6 +229,32 @@ impl Peer {
             (consumer.credit, consumer.count) = (consumer.credit - 1, consumer.count.wrapping_add(1));
             session.unfinished = Some((id, transfer, payload));
             self.waiting_bytes -= session.write(&mut self.output, self.terms.frame_bytes_max);
+        }
+        if consumer.credit > 0
+            && !consumer.waiting.is_empty()
+            && !std::mem::replace(&mut consumer.awaits_window, true)
+        {
+            session.line.push_back(id);
+        }
+    }
+
+    /// Goes on with the delivery that the session's window had closed on, and then with the links in its line.
+    pub(super) fn use_window(&mut self, channel: u16) {
+        let Some(session) = self.sessions.get_mut(&channel).filter(|_| self.is_delivering) else { return };
+        if let Some(&(id, ..)) = session.unfinished.as_ref() {
+            self.waiting_bytes -= session.write(&mut self.output, self.terms.frame_bytes_max);
+            if let Some(consumer) = consumer(self.links.get_mut(&id)) {
+                consumer.stir(id, &mut self.stirred);
+            }
+        }
+        while let Some(session) = self.sessions.get_mut(&channel).filter(|session| !session.is_blocked())
+            && let Some(id) = session.line.pop_front()
+        {
+            if let Some(consumer) = consumer(self.links.get_mut(&id)) {
+                consumer.awaits_window = false;
+                consumer.stir(id, &mut self.stirred);
+            }
+            self.send_waiting(id);
         }
     }
 
@@ -282,7 +329,7 @@ impl Peer {
     pub(super) fn disposition(&mut self, channel: u16, disposition: Disposition) -> Result<(), Fault> {
         let Disposition { role, first, last, settled, state, .. } = disposition;
         let (session, last) = (self.session(channel)?, last.unwrap_or(first));
-        let (given, transaction) = match state.clone() {
+        let (given, txn_id) = match state {
             Some(DeliveryState::Accepted(it)) => (Some(Wire::Accepted(it)), None),
             Some(DeliveryState::Rejected(it)) => (Some(Wire::Rejected(it)), None),
             Some(DeliveryState::Released(it)) => (Some(Wire::Released(it)), None),
@@ -300,8 +347,13 @@ impl Peer {
         let length = u64::try_from(last.wrapping_sub(first).cast_signed()).unwrap_or(0);
         let keys = Vec::from_iter(session.unsettled.range(start..=start + length).map(|(&key, _)| key));
         let taken = Vec::from_iter(keys.iter().filter_map(|key| session.unsettled.remove(key)));
+        let is_late = session.returned.range(start..=start + length).next().is_some();
         let session = session.id;
-        let transaction = match transaction.map(|id| self.open_transaction(&id)).transpose() {
+        if is_late && matches!(given, Some(Wire::Accepted(_))) {
+            let text = "it accepted a message that had gone back to its queue when the link ended";
+            self.doom(txn_id.as_ref(), &Fault::new(AmqpError::IllegalState, text));
+        }
+        let transaction = match txn_id.as_ref().map(|id| self.open_transaction(id)).transpose() {
             Ok(transaction) => transaction,
             Err(fault) => {
                 taken.iter().for_each(|held| self.expel(held.link, fault.clone()));
@@ -322,6 +374,12 @@ impl Peer {
         }
         if !settled {
             self.flush();
+            let state = given.as_ref().and_then(bare).filter(|_| !is_late).map(|outcome| match txn_id {
+                Some(txn_id) => {
+                    DeliveryState::TransactionalState(TransactionalState { txn_id, outcome: Some(outcome) })
+                }
+                None => outcome.into(),
+            });
             // This limits nothing, and is answered once the settlements are durable.
             let command = Command::LimitLane { lane: LaneId(0), prefetch: 0 };
             self.ask(Purpose::Outcome { session, channel, first, last, state }, command);
@@ -342,18 +400,35 @@ impl Peer {
         }
     }
 
-    pub(super) fn remove_consumer(&mut self, id: LinkId, channel: u16, consumer: &Consumer) -> Command {
+    pub(super) fn remove_consumer(
+        &mut self,
+        id: LinkId,
+        channel: u16,
+        consumer: &Consumer,
+        seen: Seen,
+    ) -> Command {
         self.waiting_bytes -= consumer.waiting.iter().map(|(_, payload)| payload.remaining()).sum::<usize>();
         if let Some(session) = self.sessions.get_mut(&channel) {
             if consumer.unsettled > 0 {
-                session.unsettled.retain(|_, held| held.link != id);
+                session.unsettled.retain(|&key, held| {
+                    // A client that has seen none of them will say nothing about them.
+                    if held.link == id && seen != Seen::None {
+                        session.returned.insert(key);
+                    }
+                    held.link != id
+                });
+                while session.returned.len() > RETURNED_MAX {
+                    session.returned.pop_first();
+                }
+            }
+            if consumer.awaits_window {
+                session.line.retain(|&link| link != id);
             }
             if let Some((.., payload)) = session.unfinished.take_if(|(link, ..)| *link == id) {
                 self.waiting_bytes -= payload.remaining();
             }
         }
-        let seen =
-            if consumer.unsettled == 0 || consumer.holds_only_unseen { Seen::None } else { Seen::Unknown };
+        let seen = if consumer.unsettled == 0 { Seen::None } else { seen };
         Command::RemoveConsumer { consumer: ConsumerId(id), seen }
     }
 }

@@ -236,11 +236,17 @@ impl Peer {
     fn leave(&mut self, phase: Phase) {
         self.flush();
         let consumers = self.links.iter().filter(|(_, link)| matches!(link.role, Role::Consumer(_)));
+        let seen = if phase == Phase::Closing { self.seen_at_end() } else { Seen::Unknown };
         for id in Vec::from_iter(consumers.map(|(&id, _)| id)) {
-            self.vacate(id).into_iter().for_each(|command| self.tell(command));
+            self.vacate(id, seen).into_iter().for_each(|command| self.tell(command));
         }
         self.phase = phase;
         self.ask(Purpose::Close, Command::Close { seen: Seen::Unknown });
+    }
+
+    /// What the application has had of the unsettled, when the client ends their session or connection in order.
+    fn seen_at_end(&self) -> Seen {
+        if self.terms.settles_what_was_seen { Seen::Unlikely } else { Seen::Unknown }
     }
 
     /// Ends a batch of frames or of events. Returns whether there are commands.

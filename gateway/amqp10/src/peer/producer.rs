@@ -1,5 +1,7 @@
 //! Links on which the client sends: credit, the frames of a message, and its outcome.
 
+use std::sync::Arc;
+
 use bytes::{Bytes, BytesMut};
 use fe2o3_amqp_types::definitions::{AmqpError, LinkError, Role as Side};
 use fe2o3_amqp_types::messaging::{Accepted, DeliveryState, Outcome, Rejected};
@@ -14,6 +16,9 @@ use crate::{Fault, message, now};
 
 /// How many of a link's messages may be on their way or unanswered.
 const CREDIT: u32 = 1000;
+/// As the specification has it.
+const TRANSACTION_ID_BYTES_MAX: usize = 32;
+const PRODUCER_BYTES_MAX: usize = 256;
 
 pub(super) enum Addressee {
     /// `None` if each message names its own.
@@ -23,6 +28,8 @@ pub(super) enum Addressee {
 
 pub(super) struct Producer {
     addressee: Addressee,
+    /// The client's name for it, if its messages' ids are that and a number.
+    name: Option<Arc<str>>,
     pub count: u32,
     pub credit: u32,
     unanswered: u32,
@@ -38,9 +45,23 @@ pub(super) struct Receipt {
     transaction: Option<WireId>,
 }
 
+/// Qpid JMS names a link `qpid-jms:sender:PRODUCER:ADDRESS`. The producer is a unique text and the numbers of the
+/// connection, the session and itself, and is the same after a reconnect.
+fn jms_producer(link_name: &str) -> Option<Arc<str>> {
+    let segments = Vec::from_iter(link_name.strip_prefix("qpid-jms:sender:")?.split(':'));
+    let start = segments.windows(3).position(|three| three.iter().all(|it| it.parse::<u64>().is_ok()))?;
+    Some(segments[..start + 3].join(":")).filter(|name| name.len() <= PRODUCER_BYTES_MAX).map(Arc::from)
+}
+
+/// The number in an id `PRODUCER-NUMBER`, by which the core knows a resend.
+fn jms_sequence(producer: &str, id: &MessageId) -> Option<u64> {
+    let number = id.text.as_deref()?.strip_prefix(producer)?.strip_prefix('-')?;
+    number.parse::<i64>().ok()?.try_into().ok()
+}
+
 impl Producer {
-    pub fn new(addressee: Addressee, count: u32) -> Self {
-        Self { addressee, count, credit: 0, unanswered: 0, assembly: None }
+    pub fn new(addressee: Addressee, count: u32, link_name: &str) -> Self {
+        Self { addressee, name: jms_producer(link_name), count, credit: 0, unanswered: 0, assembly: None }
     }
 
     /// Counts a new delivery against the credit.
@@ -67,6 +88,10 @@ impl Peer {
             Some(DeliveryState::TransactionalState(state)) => Some(state.txn_id.clone()),
             _ => None,
         };
+        if transaction.as_ref().is_some_and(|id| id.len() > TRANSACTION_ID_BYTES_MAX) {
+            let text = format!("a transaction's id has at most {TRANSACTION_ID_BYTES_MAX} bytes");
+            return Err(Fault::undecodable(text));
+        }
         if let Err(fault) = self.assemble(id, &transfer, transaction.clone(), payload) {
             self.doom(transaction.as_ref(), &fault);
             self.expel(id, fault);
@@ -131,8 +156,8 @@ impl Peer {
             self.coordinate(receipt, &payload);
             return Ok(());
         };
-        let target = target.clone();
-        match self.send_command(&receipt, target.as_ref(), &payload) {
+        let (target, name) = (target.clone(), producer.name.clone());
+        match self.send_command(&receipt, target.as_ref(), name.as_deref(), &payload) {
             Ok(command) => self.ask(Purpose::Transfer(receipt), command),
             Err(fault) => {
                 self.doom(receipt.transaction.as_ref(), &fault);
@@ -146,19 +171,24 @@ impl Peer {
         &mut self,
         receipt: &Receipt,
         target: Option<&Destination>,
+        producer: Option<&str>,
         payload: &Bytes,
     ) -> Result<Command, Fault> {
         let transaction = receipt.transaction.as_ref().map(|id| self.open_transaction(id)).transpose()?;
         let id =
             MessageId { producer: format!("{}:1:1", self.terms.id), sequence: self.sent + 1, text: None };
-        let message = message::from_wire(payload, target, id, now())?;
+        let mut message = message::from_wire(payload, target, id, now())?;
         if let Some((claimed, user)) = message.head.user.as_ref().zip(self.terms.user.as_ref())
             && claimed != user
         {
             let text = format!("the message's user-id is {claimed:?}, but the connection's user is {user:?}");
             return Err(Fault::new(AmqpError::UnauthorizedAccess, text));
         }
-        self.sent += 1;
+        let id = &mut message.head.id;
+        match producer.and_then(|name| Some((name, jms_sequence(name, id)?))) {
+            Some((name, sequence)) => (id.producer, id.sequence) = (name.to_owned(), sequence),
+            None => self.sent += 1,
+        }
         Ok(Command::Send {
             lane: LaneId(receipt.link),
             transaction: transaction.map(TransactionId::Local),

@@ -1,6 +1,6 @@
 //! Sessions: their windows, the links on them, and the numbers of their deliveries.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use bytes::Buf;
 use fe2o3_amqp_types::definitions::{AmqpError, ConnectionError, Handle, SessionError};
@@ -24,6 +24,8 @@ pub(super) struct Session {
     pub links: HashMap<u32, LinkId>,
     /// What the client holds, by the count of deliveries before it. The lower half of that is the delivery's id.
     pub unsettled: BTreeMap<u64, Held>,
+    /// The latest of those that went back because their links ended. An outcome for one comes too late.
+    pub returned: BTreeSet<u64>,
     pub deliveries: u64,
     pub next_incoming: u32,
     next_outgoing: u32,
@@ -31,6 +33,8 @@ pub(super) struct Session {
     window: u32,
     /// A delivery that the window has closed on.
     pub unfinished: Option<(LinkId, Transfer, Payload)>,
+    /// The links that wait for the window to open, in their turn.
+    pub line: VecDeque<LinkId>,
 }
 
 impl Session {
@@ -119,11 +123,13 @@ impl Peer {
             channel,
             links: HashMap::new(),
             unsettled: BTreeMap::new(),
+            returned: BTreeSet::new(),
             deliveries: 0,
             next_incoming: begin.next_outgoing_id,
             next_outgoing: 0,
             window: begin.incoming_window,
             unfinished: None,
+            line: VecDeque::new(),
         };
         self.sessions.insert(channel, session);
         let answer = Begin {
@@ -143,14 +149,9 @@ impl Peer {
     pub(super) fn flow(&mut self, channel: u16, flow: &Flow) -> Result<(), Fault> {
         let session = self.session(channel)?;
         let link = flow.handle.as_ref().map(|handle| session.link(handle)).transpose()?;
-        let was_blocked = session.is_blocked();
         session.window =
             remaining(flow.incoming_window, flow.next_incoming_id.unwrap_or(0), session.next_outgoing);
-        let Some(session) = self.sessions.get_mut(&channel) else { return Ok(()) };
-        if was_blocked && self.is_delivering {
-            self.waiting_bytes -= session.write(&mut self.output, self.terms.frame_bytes_max);
-            self.stirred.extend(session.links.values());
-        }
+        let Some(session) = self.sessions.get(&channel) else { return Ok(()) };
         match link.and_then(|id| Some((id, self.links.get(&id)?))) {
             Some((id, link)) => match &link.role {
                 Role::Consumer(_) => self.grant(id, flow),
@@ -163,6 +164,7 @@ impl Peer {
             None if flow.echo => self.output.frame(channel, &session.flow()),
             None => {}
         }
+        self.use_window(channel);
         Ok(())
     }
 
@@ -170,7 +172,8 @@ impl Peer {
     pub(super) fn end(&mut self, channel: u16) -> Result<(), Fault> {
         let links = Vec::from_iter(self.session(channel)?.links.values().copied());
         self.flush();
-        let mut commands = Vec::from_iter(links.iter().flat_map(|&id| self.vacate(id)));
+        let seen = self.seen_at_end();
+        let mut commands = Vec::from_iter(links.iter().flat_map(|&id| self.vacate(id, seen)));
         commands.extend(links.iter().filter_map(|&id| self.delete_temporary(id)));
         self.pause(Step::End(channel), commands);
         Ok(())

@@ -97,9 +97,9 @@ class Socket:
         self.expect(BEGIN)
         return opened
 
-    def sender(self, target, handle=0):
+    def sender(self, target, handle=0, name=None):
         target = composite(TARGET, target) if isinstance(target, str) else target
-        self.send(ATTACH, unique(), handle, False, None, None, composite(SOURCE), target, None, None, 0)
+        self.send(ATTACH, name or unique(), handle, False, None, None, composite(SOURCE), target, None, None, 0)
         self.expect(ATTACH)
         self.expect(FLOW)
 
