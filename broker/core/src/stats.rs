@@ -121,6 +121,8 @@ pub struct TopicStats {
     pub producers: u64,
     pub published: u64,
     pub publish_rate: f64,
+    /// The size of the message that it keeps for new sessions.
+    pub retained_bytes: Option<u64>,
     /// This and the rest are of the subscriptions that match it now, wildcards included.
     pub consumers: u64,
     /// Those that are durable.

@@ -40,7 +40,7 @@
 /** @typedef {{consumer_list: Consumer[]}} Consumers */
 /**
  * @typedef {{name: string, producers: number, consumers: number, subscriptions: number, published: number,
- *   publish_rate: number}} Topic
+ *   publish_rate: number, retained_bytes: number | null}} Topic
  */
 /**
  * @typedef {{name: string, type: string, durable: boolean, auto_delete: boolean, internal: boolean,

@@ -4,7 +4,7 @@ import { send } from "../actions/send.js";
 import { isAdmin } from "../api/session.js";
 import * as views from "../api/views.js";
 import { h } from "../lib/dom.js";
-import { count, rate } from "../lib/format.js";
+import { bytes, count, NONE, rate } from "../lib/format.js";
 import { href } from "../lib/place.js";
 import { COLUMNS, isStuckOnly, stuckFilter } from "../panels/backlog.js";
 import { button } from "../ui/controls.js";
@@ -17,6 +17,9 @@ import { amount, empty, heading, link, named, selectorCode } from "../ui/parts.j
 /** @param {Topic} topic */
 const durable = ({ name, subscriptions }) =>
   subscriptions ? link(href(["subscriptions"], { search: name }), count(subscriptions)) : amount(0);
+
+/** @param {Topic} topic */
+const retained = ({ retained_bytes }) => amount(retained_bytes ?? 0, (size) => (size ? bytes(size) : NONE));
 
 /** @param {Topic} topic Nothing can be sent to a wildcard. */
 const publish = ({ name }) => !/[*>]/.test(name) && button("send", "Send", () => send(`topic://${name}`));
@@ -34,12 +37,13 @@ export function topics(feeds) {
       { title: "Durable subscriptions", kind: "number", sort: "subscriptions", cell: durable },
       { title: "Published", kind: "number", sort: "published", cell: (row) => amount(row.published) },
       { title: "Rate", kind: "number", sort: "publish_rate", cell: (row) => amount(row.publish_rate, rate) },
+      { title: "Retained", kind: "number", sort: "retained_bytes", cell: retained },
       isAdmin() && { title: "Actions", kind: "snug", cell: publish },
     ],
     empty: () => empty("topic", "No topics", "A topic appears when a client publishes or subscribes to it."),
   });
   return () => [
-    heading({ title: "Topics", about: "A topic holds nothing itself: each subscriber gets its own copy." }),
+    heading({ title: "Topics", about: "Each subscriber gets its own copy. A topic keeps only its retained message." }),
     list(),
   ];
 }

@@ -47,10 +47,10 @@ fn lines<'a>(object: &Value, keys: impl IntoIterator<Item = &'a str>) -> String 
 }
 
 pub(super) fn overview(overview: &Value) -> String {
-    let keys = "broker master master_for_ms queues subscriptions topics exchanges connections consumers producers \
-        ready in_flight bytes dead_letters stuck held_sends schedules open_transactions prepared_transactions \
-        enqueue_rate dequeue_rate enqueued dequeued expired dead_lettered dropped duplicates_dropped \
-        disk_bytes disk_full memory_bytes memory_limit_bytes";
+    let keys = "broker master master_for_ms queues subscriptions topics retained_messages exchanges connections \
+        consumers producers ready in_flight bytes dead_letters stuck held_sends schedules open_transactions \
+        prepared_transactions enqueue_rate dequeue_rate enqueued dequeued expired dead_lettered dropped \
+        duplicates_dropped disk_bytes disk_full memory_bytes memory_limit_bytes";
     lines(overview, keys.split(' '))
 }
 
@@ -135,6 +135,7 @@ pub(super) fn topics(list: &Value) -> String {
             ("DURABLE", "subscriptions"),
             ("PUBLISHED", "published"),
             ("IN/S", "publish_rate"),
+            ("RETAINED", "retained_bytes"),
         ],
     )
 }

@@ -60,7 +60,7 @@ pub enum SubscriptionAction {
 
 #[derive(clap::Subcommand)]
 pub enum TopicAction {
-    /// List the topics that have been used since the master took over.
+    /// List the topics that have been used since the master took over, or have a retained message.
     List(Listing),
 }
 

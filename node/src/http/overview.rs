@@ -65,6 +65,8 @@ struct Overview {
     /// The durable ones.
     subscriptions: u64,
     topics: u64,
+    /// Topics that keep a message for new MQTT subscribers.
+    retained_messages: u64,
     exchanges: u64,
     connections: u64,
     consumers: u64,
@@ -114,6 +116,7 @@ async fn overview(State(view): State<Arc<View>>) -> Response {
         queues: census.over_queues(|queue| queue.subscription.is_none().into()),
         subscriptions: census.over_queues(|queue| queue.subscription.is_some().into()),
         topics: broker.topics,
+        retained_messages: broker.retained,
         exchanges: broker.exchanges,
         connections: census.connections.len() as u64,
         consumers: census.over_connections(|connection| connection.consumers),

@@ -31,14 +31,18 @@ struct Topic {
     published: u64,
     /// Messages a second, over the last 5 to 10 seconds.
     publish_rate: f64,
+    /// The size of the message that it keeps for new MQTT subscribers; null if there is none.
+    retained_bytes: Option<u64>,
 }
 
 impl Row for Topic {
     const NAMES: &[Field<Self>] = fields![name];
-    const OTHERS: &[Field<Self>] = fields![producers, consumers, subscriptions, published, publish_rate];
+    const OTHERS: &[Field<Self>] =
+        fields![producers, consumers, subscriptions, published, publish_rate, retained_bytes];
 }
 
-/// The topics that have been used since the master took over, without advisories and temporary ones.
+/// The topics that have been used since the master took over or have a retained message, without advisories and
+/// temporary ones.
 #[utoipa::path(get, path = "/api/v1/topics", tag = "routing", params(Listing),
     responses((status = 200, description = "Those that match.", body = [Topic])))]
 async fn topics(State(view): State<Arc<View>>, Asked(listing): Asked<Listing>) -> Response {
@@ -50,6 +54,7 @@ async fn topics(State(view): State<Arc<View>>, Asked(listing): Asked<Listing>) -
         subscriptions: topic.subscriptions,
         published: topic.published,
         publish_rate: rounded(topic.publish_rate),
+        retained_bytes: topic.retained_bytes,
     });
     listing.answer(rows).await
 }

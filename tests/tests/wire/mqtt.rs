@@ -169,3 +169,41 @@ fn a_refused_publish_is_never_acknowledged_and_operators_see_the_session() {
     assert_eq!(node.command(&["subscription", "drop", "device", "$mqtt", "--yes"]).0, Some(0));
     assert!(!Client::connect(node, "device").1);
 }
+
+#[test]
+fn stopping_the_master_in_order_publishes_no_will_of_a_client_that_returns() {
+    for cluster in [crate::broker().start(), crate::raft()] {
+        let mut clients =
+            Vec::from_iter(cluster.nodes().iter().map(|node| Client::connect(node, &node.name).0));
+        clients[0].subscribe("wills");
+        let master = cluster.master();
+        master.terminate();
+        assert!(clients.iter_mut().all(|client| client.next().is_none()));
+        master.start();
+        cluster.await_ready();
+        let mut clients =
+            Vec::from_iter(cluster.nodes().iter().map(|node| Client::connect(node, &node.name).0));
+        let first = [&string("wills")[..], b"none came before"].concat();
+        clients[0].write(PUBLISH, &first);
+        assert_eq!(clients[0].next(), Some((PUBLISH, first)));
+    }
+}
+
+#[test]
+fn operators_see_a_retained_message_after_a_restart_and_can_clear_it() {
+    let cluster = Cluster::standalone();
+    let node = cluster.master();
+    let (mut client, _) = Client::connect(node, "device");
+    client.publish(QOS_1 | RETAIN, 1, "doors/front", "open");
+    client.expect(PUBACK, 1);
+    node.kill();
+    cluster.start_all();
+    let topics = node.get("/api/v1/topics?sort=-retained_bytes").1;
+    assert!(topics[0]["name"] == "doors.front" && topics[0]["retained_bytes"].is_u64(), "{topics}");
+    assert_eq!(node.get("/api/v1/overview").1["retained_messages"], 1);
+    assert!(node.command(&["topic", "list"]).1.stdout().contains("RETAINED"));
+
+    let clear = ["message", "send", "topic://doors.front", "--no-body", "--property", "ActiveMQ.Retain=true"];
+    assert_eq!(node.command(&clear).0, Some(0));
+    assert!(node.get("/api/v1/topics").1[0]["retained_bytes"].is_null());
+}

@@ -71,7 +71,7 @@ impl Master {
                 accepted.map(|_| Target::whole(queue)).into_iter().collect()
             }
         };
-        targets.retain(|target| self.can_hear(target.queue, &advisory.topic));
+        targets.retain(|target| self.can_hear(target.queue, &head));
         let envelope = Envelope::seal(Message { head, ..Message::default() });
         let body = self.keep(&envelope);
         self.carry_out(Plan::Queues(targets), &envelope.head, body);

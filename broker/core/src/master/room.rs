@@ -75,8 +75,10 @@ impl Master {
         let log_busy = logged && !self.journal.has_room();
         self.admission.awaits_log |= log_busy;
         let store_full = if logged { self.admission.log_full } else { self.admission.scratch_full };
+        // No consumer can drain a disk that retained messages have filled.
+        let frees_disk = || matches!(origin, Origin::Client(None)) && self.clears_retained(&envelope.head);
         Ok(match () {
-            () if store_full => Room::Lacking("low on disk"),
+            () if store_full && !frees_disk() => Room::Lacking("low on disk"),
             () if index_full => Room::Lacking("low on memory"),
             () if !room => Room::Lacking("a queue is at the limit of its policy"),
             () if log_busy => Room::Soon,

@@ -160,17 +160,24 @@ impl Survey<'_> {
         })
     }
 
+    /// A retained message outlasts the master's memory of its topic.
     pub fn topic_keys(self) -> Vec<Destination> {
-        self.0.names.topics.keys().cloned().collect()
+        let used = &self.0.names.topics;
+        let retaining = self.0.sessions.retained.keys().map(|name| Destination::topic(name.clone()));
+        used.keys().cloned().chain(retaining.filter(|topic| !used.contains_key(topic))).collect()
     }
 
     pub fn topic(self, name: Destination) -> Option<TopicStats> {
         let master = self.0;
-        let topic = master.names.topics.get(&name)?;
+        let (topic, retained) = (master.names.topics.get(&name), master.sessions.retained.get(&name.name));
+        if topic.is_none() && retained.is_none() {
+            return None;
+        }
         let mut stats = TopicStats {
             producers: master.names.users.get(&name).map_or(0, |users| users.producers.max(0) as u64),
-            published: topic.published,
-            publish_rate: topic.meter.per_second(master.now),
+            published: topic.map_or(0, |topic| topic.published),
+            publish_rate: topic.map_or(0.0, |topic| topic.meter.per_second(master.now)),
+            retained_bytes: retained.map(|entry| entry.size.into()),
             ..TopicStats::default()
         };
         for queue in master.subscriptions_to(&name).iter().filter_map(|id| master.queues.get(id)) {

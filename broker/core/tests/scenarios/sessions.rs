@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use ferrymq_core::Refusal;
+use ferrymq_core::admin::{Deed, Order, QueueName, Scope, Sweep, Treatment};
 use ferrymq_core::command::*;
 use ferrymq_core::message::{BodyKind, Envelope, Message, Value};
 use ferrymq_core::session::*;
-use ferrymq_core::settings::{Settings, WhenFull};
+use ferrymq_core::settings::{PolicyRule, Settings, WhenFull};
 
 use crate::net::{Net, rules};
+use crate::operator::{DLQ, ann};
 use crate::permissions::{access, as_user, denied};
 use crate::rig::*;
 
@@ -254,6 +256,63 @@ fn retained_topics_and_filters_are_bounded() {
 }
 
 #[test]
+fn subscribing_again_and_again_takes_a_session_no_further_past_its_limit() {
+    let mut rig = Rig::with_policy(|rule| (rule.pattern, rule.max_messages) = (topic(">"), Some(1)));
+    rig.send_all([retained("a.1", "1"), retained("a.2", "2")]);
+    let session = rig.subscriber("a", lasting(), filter("a.*"));
+    assert!(matches!(rig.try_filter(session, filter("a.*")), Err(Refusal::OverLimit(_))));
+    let got = rig.received(session);
+    assert_eq!(texts(&got), ["1", "2"]);
+    rig.say(session, SessionCommand::Accept(number(&got[0])));
+    rig.try_filter(session, filter("a.*")).unwrap();
+}
+
+#[test]
+fn a_full_disk_lets_a_retained_message_be_cleared_and_takes_no_will() {
+    let mut rig = Rig::new();
+    rig.send_all([retained("a", "large")]);
+    let watcher = rig.subscriber("watcher", lasting(), filter("wills"));
+    let (dying, ..) = rig.attach("dying", with_will(clean(), "gone", 0));
+    rig.core().set_pressure(true, false);
+    rig.crash(dying.0);
+    assert_eq!(rig.received(watcher), []);
+
+    let clearing = || with(retained("a", ""), |head| head.id.producer.clear());
+    rig.call(watcher.0, send(0, None, clearing())).unwrap();
+    assert_eq!(rig.stored_bodies(), 0);
+    let needless = rig.ask(watcher.0, send(0, None, clearing()));
+    assert!(rig.reply(needless).is_none());
+}
+
+#[test]
+fn the_session_of_the_client_id_that_shares_go_by_is_no_share() {
+    let mut rig = Rig::new();
+    rig.subscriber(SHARE, lasting(), filter("t"));
+    rig.send_all([once("t", "kept")]);
+    rig.fail_over();
+    rig.wait(GRACE_MS + 10);
+    let (session, ..) = rig.attach(SHARE, lasting());
+    assert_eq!(texts(&rig.received(session)), ["kept"]);
+}
+
+#[test]
+fn an_advisory_about_a_sessions_message_takes_the_right_to_read_its_own_topic() {
+    let mut rig =
+        Rig::granting(&[("eve", "r", "topic://ActiveMQ.Advisory.>"), ("eve", "r", "topic://open.>")]);
+    let session = rig.subscriber("a", lasting(), filter("open.news"));
+    rig.try_filter(session, filter("secret")).unwrap();
+    rig.crash(session.0);
+    let eve = rig.dial("eve", Some("eve"));
+    let listener = rig.try_consume(eve, from(topic("ActiveMQ.Advisory.Expired.>"))).unwrap();
+    for (name, heard) in [("secret", 0), ("open.news", 1)] {
+        let soon = Some(rig.now + Duration::from_secs(1));
+        rig.send_all([with(message(topic(name), name), |head| head.expires = soon)]);
+        rig.wait(5000);
+        assert_eq!(rig.received(listener).len(), heard, "{name}");
+    }
+}
+
+#[test]
 fn a_will_outlives_the_master_unless_its_client_comes_back() {
     let mut rig = Rig::new();
     rig.subscriber("watcher", lasting(), filter("wills"));
@@ -444,4 +503,121 @@ fn exactly_once_holds_from_end_to_end_whatever_fails() {
         }
         assert_eq!(read, Vec::from_iter((0..COUNT).map(|count| count.to_string())), "seed {seed}");
     }
+}
+
+const NAMES: [&str; 3] = ["a", "b", SHARE];
+const TOPICS: [&str; 3] = ["t.1", "t.2", "wills"];
+
+fn pick<T: Copy>(random: &mut fastrand::Rng, from: &[T]) -> T {
+    from[random.usize(..from.len())]
+}
+
+fn any_command(rig: &mut Rig, random: &mut fastrand::Rng, session: Consumer) -> Command {
+    let filter = TopicFilter {
+        share: pick(random, &["", "", "g"]).into(),
+        qos: random.i32(0..3),
+        no_local: random.bool(),
+        ..filter(pick(random, &["t.1", "t.*", ">", "ActiveMQ.Advisory.>"]))
+    };
+    let wanted = |(to, event): &mut _| *to == session.0 && matches!(event, Event::Delivery(_));
+    Command::Session(match random.u8(..20) {
+        0..3 => SessionCommand::Subscribe(filter.into(), Greeting::Always),
+        3 => SessionCommand::Unsubscribe(filter.into()),
+        4 => SessionCommand::Release(random.u16(1..4)),
+        5 => SessionCommand::Leave { expiry_seconds: Some(random.u32(..2)), keeps_will: random.bool() },
+        6 => return Command::Close { seen: Seen::Unknown },
+        7..13 => {
+            let (to, text) = (pick(random, &TOPICS), pick(random, &["", "x"]));
+            let mut message = if random.bool() { retained(to, text) } else { once(to, text) };
+            message.head.id.producer.clear();
+            message.head.persistent = random.u8(..4) > 0;
+            message.head.expires = random.bool().then(|| rig.now + Duration::from_millis(random.u64(..900)));
+            let message = Envelope::seal(message).numbered(random.u16(1..20)).into();
+            return Command::Send { lane: LaneId(0), transaction: None, message };
+        }
+        choice => match rig.events.extract_if(.., wanted).next() {
+            Some((_, Event::Delivery(got))) if number(&got) == 0 => {
+                return settle(session, got.sequence, Outcome::Consumed(None));
+            }
+            Some((_, Event::Delivery(got))) if choice == 13 => {
+                SessionCommand::Decline(number(&got), "no".into())
+            }
+            Some((_, Event::Delivery(got))) => SessionCommand::Accept(number(&got)),
+            _ => SessionCommand::Complete(random.u16(1..12)),
+        },
+    })
+}
+
+fn play(seed: u64) {
+    let random = &mut fastrand::Rng::with_seed(seed);
+    let when_full = Some(pick(random, &[WhenFull::Block, WhenFull::Refuse, WhenFull::DropOldest]));
+    let limit = pick(random, &[None, Some(3)]);
+    let rule = PolicyRule {
+        pattern: topic(">"),
+        max_messages: limit,
+        subscriber_max_messages: limit,
+        when_full,
+        slow_subscriber: when_full,
+        max_deliveries: pick(random, &[None, Some(2)]),
+        redelivery_delay: pick(random, &[None, Some(Duration::from_millis(50))]),
+        process_non_persistent: Some(random.bool()),
+        ..PolicyRule::default()
+    };
+    let mut rig = Rig::with(|settings| settings.policies.push(rule));
+    let mut connections = [None; NAMES.len()];
+    for _ in 0..500 {
+        let who = random.usize(..NAMES.len());
+        let name = QueueName::Subscription { client_id: NAMES[who].into(), name: SESSION.into() };
+        match (random.u8(..100), connections[who]) {
+            (0..4, _) | (_, None) => {
+                let expiry_seconds = pick(random, &[0, 1, FOR_EVER]);
+                let terms = Terms { clean: random.u8(..4) == 0, expiry_seconds, window: 3, will: None };
+                let connection = rig.dial(NAMES[who], None);
+                let terms = with_will(terms, "will", random.u64(..2));
+                rig.post(connection, Command::Session(SessionCommand::Attach(terms.into())));
+                connections[who] = Some(connection);
+            }
+            (4..7, Some(lost)) => rig.core().disconnect(lost),
+            (7, _) => {
+                rig.fail_over();
+                connections.fill(None);
+            }
+            (8, _) => drop(rig.try_order(Order::Perform(ann(), Deed::Delete(name)))),
+            (9, _) if !rig.stalled && rig.stats(DLQ).is_some() => {
+                rig.sweep(&Sweep::new(Scope::Queue(QueueName::queue(DLQ)), Treatment::Move(name)));
+            }
+            (10..14, _) => rig.stalled = random.bool(),
+            (14..20, _) => rig.wait(pick(random, &[3, 60, 600])),
+            (20..26, _) => _ = rig.commit_one(),
+            (_, Some(connection)) => {
+                let command = any_command(&mut rig, random, Consumer(connection, CONSUMER));
+                rig.post(connection, command);
+            }
+        }
+        if random.bool() {
+            rig.run();
+        }
+    }
+
+    rig.resume();
+    connections.into_iter().flatten().for_each(|connection| rig.crash(connection));
+    for name in NAMES {
+        let (session, ..) = rig.attach(name, clean());
+        rig.crash(session.0);
+    }
+    rig.wait(GRACE_MS + 10);
+    rig.events.clear();
+    rig.send_all(TOPICS.map(|to| with(retained(to, ""), |head| head.id.producer.clear())));
+    rig.drain(DLQ);
+    rig.fill("last", &["last"]);
+    rig.drain("last");
+    let messages = rig.core().survey().unwrap().broker().messages;
+    assert_eq!((rig.subscriptions(), messages, rig.stored_bodies(), rig.scratch.len()), (0, 0, 0, 0));
+}
+
+#[test]
+fn no_order_of_a_sessions_commands_panics_or_leaves_anything_behind() {
+    let seeds = std::env::var("FERRYMQ_SEEDS").map_or(20, |count| count.parse().unwrap());
+    let failed = Vec::from_iter((0..seeds).filter(|&seed| std::panic::catch_unwind(|| play(seed)).is_err()));
+    assert_eq!(failed, [0; 0], "these seeds failed");
 }

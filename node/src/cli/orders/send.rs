@@ -22,11 +22,14 @@ pub struct NewMessage {
     /// The name of a queue, or topic://NAME.
     destination: String,
     /// The body of a text message.
-    #[arg(required_unless_present = "file")]
+    #[arg(required_unless_present_any = ["file", "no_body"])]
     text: Option<String>,
     /// Send this file as a bytes message; "-" is standard input. At most 10 MiB.
     #[arg(long, conflicts_with = "text")]
     file: Option<PathBuf>,
+    /// Send a message without a body, such as one that clears a retained message.
+    #[arg(long, conflicts_with_all = ["text", "file"])]
+    no_body: bool,
     /// A string. With NAME:=VALUE, a number or a boolean. May be repeated.
     #[arg(long = "property", value_name = "NAME=VALUE", value_parser = property)]
     properties: Vec<(String, Value)>,

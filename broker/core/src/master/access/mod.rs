@@ -18,6 +18,7 @@ use crate::bridge::BridgeCommand;
 use crate::command::{Client, Command, ConnectionId, Login, Outcome, Subscription, TransactionId};
 use crate::destination::ADVISORY_PREFIX;
 use crate::entry::QueueId;
+use crate::message::{Head, Subject};
 use crate::session::SessionCommand;
 use crate::topology::RESERVED_PREFIX;
 use crate::{Destination, DestinationKind, Refusal};
@@ -195,8 +196,9 @@ impl Master {
     }
 
     /// An advisory that quotes a message is only for those who could have read the message where it was.
-    pub(super) fn can_hear(&self, subscription: QueueId, advisory: &Destination) -> bool {
-        let (queue, name) = (&self.queues[&subscription], &advisory.name[ADVISORY_PREFIX.len()..]);
+    pub(super) fn can_hear(&self, subscription: QueueId, advisory: &Head) -> bool {
+        let queue = &self.queues[&subscription];
+        let name = &advisory.destination.name[ADVISORY_PREFIX.len()..];
         let source = match Vec::from_iter(name.splitn(3, '.'))[..] {
             ["Expired" | "MessageDLQd", "Queue", name] => Destination::queue(name),
             ["Expired" | "MessageDLQd", _, name] => Destination::topic(name),
@@ -206,7 +208,13 @@ impl Master {
             Some(definition) => self.settings.access.rights(&definition.owner).map(Arc::as_ref),
             None => queue.consumers().next().and_then(|key| self.rights(key.0)),
         };
-        rights.is_none_or(|rights| self.may_read(rights, &source).is_ok())
+        // The name of a subscription to several topics does not say which of them the message was sent to.
+        let own_topic = match advisory.notice.as_ref().map(|notice| &notice.subject) {
+            Some(Subject::Message(quoted)) if !source.kind.is_queue() => Some(&quoted.destination),
+            _ => None,
+        };
+        let mut places = [&source].into_iter().chain(own_topic);
+        rights.is_none_or(|rights| places.all(|place| self.may_read(rights, place).is_ok()))
     }
 
     pub(super) fn log_denial(&mut self, from: ConnectionId, reason: &str) {

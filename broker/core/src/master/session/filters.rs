@@ -76,7 +76,7 @@ impl Filters {
 impl Queue {
     /// Set if it is the queue of a shared filter.
     pub(super) fn share_name(&self) -> Option<&str> {
-        self.definition().filter(|own| own.client_id == SHARE).map(|own| own.name.as_str())
+        self.definition().filter(|own| own.client_id == SHARE && own.name != SESSION).map(|own| &*own.name)
     }
 
     pub(in crate::master) fn serves_sessions(&self) -> bool {
@@ -128,6 +128,9 @@ impl Master {
             (None, Greeting::IfNew) if is_new => self.retained_for(&topic)?,
             _ => Vec::new(),
         };
+        if !retained.is_empty() {
+            self.check_room_to_greet(id)?;
+        }
         if let Some(name) = &share {
             // Whichever member is given a message next could not know that another has had it.
             filter.set_qos(filter.qos().min(Qos::AtLeastOnce));

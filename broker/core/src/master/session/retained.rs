@@ -12,6 +12,8 @@ use crate::master::Master;
 use crate::master::timers::Timer;
 use crate::message::{BodyKind, Head, Home};
 use crate::session::{Qos, Ticket, covers};
+use crate::settings::WhenFull;
+use crate::timetable::Timetable;
 use crate::{Destination, Refusal};
 
 impl Master {
@@ -34,6 +36,14 @@ impl Master {
             )));
         }
         Ok(())
+    }
+
+    /// Whether storing the message would at once free a retained one.
+    pub(in crate::master) fn clears_retained(&self, head: &Head) -> bool {
+        head.body_kind == BodyKind::Empty
+            && head.is_to_be_retained()
+            && self.sessions.retained.contains_key(&head.destination.name)
+            && matches!(Timetable::of(&head.properties), Ok(None))
     }
 
     /// If the message asks for it.
@@ -76,6 +86,17 @@ impl Master {
             return Err(Refusal::OverLimit(text.to_owned()));
         }
         Ok(found)
+    }
+
+    /// A greeting comes whole, so one may take the session past its limit. The next may not take it further.
+    pub(super) fn check_room_to_greet(&self, id: QueueId) -> Result<(), Refusal> {
+        let queue = &self.queues[&id];
+        let (limit, when_full) = queue.limit();
+        if when_full != WhenFull::DropOldest && queue.stock.total.exceeds(limit) {
+            let text = "the session is past its policy's limit; acknowledge its messages and subscribe again";
+            return Err(Refusal::OverLimit(text.to_owned()));
+        }
+        Ok(())
     }
 
     pub(super) fn greet(&mut self, id: QueueId, retained: Vec<Entry>, best: Qos) {

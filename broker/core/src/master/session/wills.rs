@@ -89,7 +89,7 @@ impl Master {
         self.timers.set(self.now + delay, Timer::Will(client_id.into()));
     }
 
-    /// Nobody could be told to wait, so a will goes into a full queue too.
+    /// Nobody could be told to wait, so a will goes into a full queue too. A broker that is itself full drops it.
     pub(in crate::master) fn publish_will(&mut self, client_id: &str) {
         let Some(will) = self.sessions.wills.get(client_id).map(|will| will.record.clone()) else { return };
         let message = Message::decode(will.message.clone()).ok();
@@ -106,6 +106,11 @@ impl Master {
         let lasting = targets.iter().any(|target| self.queues[&target.queue].durable);
         let logged =
             (head.persistent && lasting) || self.has_quorum_queue(&targets) || head.is_to_be_retained();
+        let store_full = if logged { self.admission.log_full } else { self.admission.scratch_full };
+        if (store_full || self.messages >= self.index_limit()) && (logged || !targets.is_empty()) {
+            tracing::warn!(client_id, "dropped a will, as the broker is low on disk or memory");
+            return self.drop_will(client_id);
+        }
         let body = if logged { self.log_copy(&envelope) } else { self.keep(&envelope) };
         self.drop_will(client_id);
         self.carry_out(Plan::Queues(targets), head, body);
