@@ -27,6 +27,8 @@ pub enum CodecError {
     TooLarge { what: &'static str, bytes: usize, limit: usize },
     #[error("a topic or a filter is not valid")]
     Topic,
+    #[error("a message's topic and properties may hold no control character or noncharacter, such as {0:?}")]
+    Character(char),
     #[error("a packet does not end where its length says")]
     Length,
     #[error("bad packet: {0}")]
@@ -51,6 +53,13 @@ impl From<ErrorV5> for CodecError {
             other => Self::Malformed(other.to_string()),
         }
     }
+}
+
+/// A client may take a string that holds one of these for malformed and hang up, each time that it is delivered.
+pub fn is_disallowed(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{FDD0}'..='\u{FDEF}')
+        || character as u32 & 0xFFFE == 0xFFFE
 }
 
 fn within(what: &'static str, bytes: usize, limit: usize) -> Result<(), CodecError> {

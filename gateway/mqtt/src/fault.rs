@@ -7,7 +7,7 @@ use ferrymq_core::Refusal;
 use ferrymq_socket::SocketError;
 use mqtt_proto::v5::{self, ConnectReasonCode, DisconnectReasonCode, Packet};
 
-use crate::codec::CodecError;
+use crate::codec::{CodecError, is_disallowed};
 
 const REASON_CHARS_MAX: usize = 1024;
 
@@ -67,7 +67,7 @@ impl Fault {
     }
 
     pub(crate) fn reason(&self) -> Arc<str> {
-        String::from_iter(self.to_string().chars().filter(|it| !it.is_control()).take(REASON_CHARS_MAX))
+        String::from_iter(self.to_string().chars().filter(|&it| !is_disallowed(it)).take(REASON_CHARS_MAX))
             .into()
     }
 

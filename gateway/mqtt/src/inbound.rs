@@ -64,17 +64,19 @@ pub(crate) enum Next {
 }
 
 pub(crate) struct Inbound {
-    /// That of the last message, in the form of a Java client's.
-    id: MessageId,
+    /// Those of the last message that need not be stored and of the last that must, in the form of a Java client's.
+    /// In one series the stored ones would have gaps, each of which takes room in the duplicate audit.
+    ids: [MessageId; 2],
     aliases: HashMap<u16, TopicName>,
     has_lasting_session: bool,
 }
 
 impl Inbound {
     pub fn new(has_lasting_session: bool) -> Self {
-        let producer = format!("ID:ferrymq-{:016x}-{}:1:1:1", fastrand::u64(..), now().0);
+        let session = format!("ID:ferrymq-{:016x}-{}:1:1", fastrand::u64(..), now().0);
         Self {
-            id: MessageId { producer, ..MessageId::default() },
+            ids: [1, 2]
+                .map(|series| MessageId { producer: format!("{session}:{series}"), ..MessageId::default() }),
             aliases: HashMap::new(),
             has_lasting_session,
         }
@@ -150,9 +152,10 @@ impl Inbound {
             }
             Some(alias) => return Err(Fault::Alias(alias)),
         };
-        self.id.sequence += 1;
+        let id = &mut self.ids[usize::from(retain || qos_pid != QosPid::Level0)];
+        id.sequence += 1;
         let publication = Publication { topic, qos: qos_pid.qos(), retain, payload, properties };
-        let envelope = Envelope::seal(publication.into_message(self.id.clone()));
+        let envelope = Envelope::seal(publication.into_message(id.clone())?);
         let (request, envelope) = match qos_pid {
             QosPid::Level0 => (None, envelope),
             QosPid::Level1(pid) => (Purpose::Puback.request(pid), envelope),

@@ -9,7 +9,7 @@ mod connection;
 mod fault;
 mod inbound;
 mod login;
-mod message;
+pub mod message;
 mod outbound;
 pub mod topic;
 

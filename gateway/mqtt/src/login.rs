@@ -40,11 +40,13 @@ pub(crate) fn terms(connect: &Connect) -> Result<Terms, Fault> {
         clean: connect.clean_start,
         expiry_seconds: asked.session_expiry_interval.unwrap_or(0),
         window: asked.receive_max.unwrap_or(u16::MAX),
-        will: connect.last_will.clone().map(will),
+        will: connect.last_will.clone().map(will).transpose()?,
     })
 }
 
-fn will(LastWill { qos, retain, topic_name: topic, payload, properties: asked }: LastWill) -> Will {
+fn will(
+    LastWill { qos, retain, topic_name: topic, payload, properties: asked }: LastWill,
+) -> Result<Will, Fault> {
     let seconds = |seconds: u32| Duration::from_secs(seconds.into());
     let properties = PublishProperties {
         payload_is_utf8: asked.payload_is_utf8,
@@ -55,11 +57,11 @@ fn will(LastWill { qos, retain, topic_name: topic, payload, properties: asked }:
         ..PublishProperties::default()
     };
     let publication = Publication { topic, qos, retain, payload, properties };
-    Will {
-        message: Envelope::seal(publication.into_message(MessageId::default())),
+    Ok(Will {
+        message: Envelope::seal(publication.into_message(MessageId::default())?),
         delay: seconds(asked.delay_interval.unwrap_or(0)),
         time_to_live: asked.message_expiry_interval.map(seconds),
-    }
+    })
 }
 
 /// How long the client may be silent: one and a half times its keep-alive.

@@ -13,12 +13,13 @@ use ferrymq_core::{DestinationKind, Timestamp};
 use mqtt_proto::v5::{PacketType, Publish, PublishProperties, UserProperty};
 use mqtt_proto::{Encodable, QoS, TopicName};
 
-use crate::codec::HEAD_BYTES_MAX;
+use crate::codec::{CodecError, HEAD_BYTES_MAX, is_disallowed};
 use crate::topic;
 
 const CONTENT_TYPE: &str = "content-type";
-/// No user property may pass for these.
-const RESERVED: [&str; 3] = [QOS_PROPERTY, RETAIN_PROPERTY, "JMSXUserID"];
+const GROUP: &str = "JMSXGroupID";
+/// No user property becomes a property of one of these names.
+const RESERVED: [&str; 4] = [QOS_PROPERTY, RETAIN_PROPERTY, GROUP, "JMSXUserID"];
 const USUAL_PRIORITY: u8 = 4;
 
 pub(crate) fn now() -> Timestamp {
@@ -26,7 +27,7 @@ pub(crate) fn now() -> Timestamp {
 }
 
 /// A PUBLISH or a will, without what concerns only one connection.
-pub(crate) struct Publication {
+pub struct Publication {
     pub topic: TopicName,
     pub qos: QoS,
     pub retain: bool,
@@ -35,7 +36,17 @@ pub(crate) struct Publication {
 }
 
 impl Publication {
-    pub fn into_message(self, id: MessageId) -> Message {
+    /// Refuses what subscribers could not be sent.
+    fn check(&self) -> Result<(), CodecError> {
+        let PublishProperties { content_type, response_topic, user_properties, .. } = &self.properties;
+        let users = user_properties.iter().flat_map(|it| [&*it.name, &*it.value]);
+        let optional = content_type.as_deref().into_iter().chain(response_topic.as_deref());
+        let mut characters = [&*self.topic].into_iter().chain(optional).chain(users).flat_map(str::chars);
+        characters.find(|&it| is_disallowed(it)).map_or(Ok(()), |it| Err(CodecError::Character(it)))
+    }
+
+    pub fn into_message(self, id: MessageId) -> Result<Message, CodecError> {
+        self.check()?;
         let Self { topic, qos, retain, payload, mut properties } = self;
         let (now, lifetime) = (now(), properties.message_expiry_interval.take());
         let mut head = Head {
@@ -49,7 +60,16 @@ impl Publication {
                 .correlation_data
                 .as_deref()
                 .and_then(|data| Some(str::from_utf8(data).ok()?.to_owned())),
-            reply_to: properties.response_topic.as_deref().map(topic::to_core),
+            reply_to: properties
+                .response_topic
+                .as_deref()
+                .map(topic::to_core)
+                .filter(|to| to.parts().is_ok()),
+            group: properties
+                .user_properties
+                .iter()
+                .find(|it| &*it.name == GROUP)
+                .map(|it| it.value.to_string()),
             body_kind: match properties.payload_is_utf8 {
                 _ if retain && payload.is_empty() => BodyKind::Empty,
                 Some(true) => BodyKind::Text,
@@ -72,7 +92,7 @@ impl Publication {
             let mut encoded = Vec::new();
             head.extras = properties.encode(&mut encoded).ok().map(|()| Extras::Mqtt(encoded.into()));
         }
-        Message { head, body: payload }
+        Ok(Message { head, body: payload })
     }
 }
 
@@ -82,7 +102,9 @@ pub(crate) fn is_costly(message: &Message) -> bool {
 }
 
 /// With QoS 0 and no flags. A compressed body is inflated no further than `bytes_max`.
-pub(crate) fn to_publish(message: &Message, with_properties: bool, bytes_max: usize) -> Publish {
+///
+/// `None` if MQTT cannot name its topic, as may be so with one that an operator has imported.
+pub fn to_publish(message: &Message, with_properties: bool, bytes_max: usize) -> Option<Publish> {
     let json = |value: Value| (value.into_json().to_string().into(), true, Some("application/json"));
     let (payload, is_text, content_type) = match message.content(bytes_max) {
         Ok(Content::Empty) => (Bytes::new(), false, None),
@@ -94,8 +116,7 @@ pub(crate) fn to_publish(message: &Message, with_properties: bool, bytes_max: us
         Err(_) => (message.body.clone(), false, Some("application/x-ferrymq-unreadable")),
     };
     let head = &message.head;
-    let topic = TopicName::try_from(topic::to_mqtt(&head.destination).as_str());
-    let topic = topic.expect("a topic's name is short, and its wildcard characters are escaped");
+    let topic = TopicName::try_from(topic::to_mqtt(&head.destination).as_str()).ok()?;
     let mut publish = Publish::new(mqtt_proto::QosPid::Level0, topic, payload);
     if with_properties {
         let as_sent = match &head.extras {
@@ -109,12 +130,12 @@ pub(crate) fn to_publish(message: &Message, with_properties: bool, bytes_max: us
             |at: Timestamp| at.since(now()).as_millis().div_ceil(1000).try_into().unwrap_or(u32::MAX);
         publish.properties.message_expiry_interval = head.expires.map(seconds_left);
     }
-    publish
+    Some(publish)
 }
 
 /// `None` for what an MQTT string cannot hold.
 fn string(text: &str) -> Option<Arc<str>> {
-    (text.len() <= u16::MAX.into() && !text.contains('\0')).then(|| text.into())
+    (text.len() <= u16::MAX.into() && !text.contains(is_disallowed)).then(|| text.into())
 }
 
 fn translate(head: &Head, is_text: bool, content_type: Option<&str>) -> PublishProperties {
@@ -127,9 +148,11 @@ fn translate(head: &Head, is_text: bool, content_type: Option<&str>) -> PublishP
         content_type: content_type.map(Arc::from),
         ..PublishProperties::default()
     };
+    let group = head.group.as_deref().map(|group| (GROUP, Value::from(group)));
+    let named = head.properties.0.iter().map(|(name, value)| (name.as_str(), value.clone()));
     let mut bytes = 0;
-    for (name, value) in head.properties.0.iter().filter(|(name, _)| !RESERVED.contains(&name.as_str())) {
-        let text = match value.clone().into_json() {
+    for (name, value) in group.into_iter().chain(named.filter(|(name, _)| !RESERVED.contains(name))) {
+        let text = match value.into_json() {
             serde_json::Value::String(text) => text,
             other => other.to_string(),
         };

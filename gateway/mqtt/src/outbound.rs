@@ -27,7 +27,7 @@ pub(crate) struct Outbound {
     granted: Vec<SubscribeReasonCode>,
     unsubscribed: Vec<UnsubscribeReasonCode>,
     reason: Option<Arc<str>>,
-    /// The first and the last of the latest deliveries, while all are of QoS 0.
+    /// The first and the last of the latest deliveries, while all are of QoS 0 and not shared.
     run: Option<(Sequence, Sequence)>,
     settlements: Vec<Command>,
 }
@@ -136,50 +136,107 @@ impl Outbound {
         })
     }
 
-    /// `publish` is the delivery's message. `None` if it is more than the client takes.
-    pub fn deliver(&mut self, delivery: &Delivery<Message>, mut publish: v5::Publish) -> Option<Vec<u8>> {
+    /// `publish` is the delivery's message. `None` if there is none, or it is more than the client takes.
+    pub fn deliver(&mut self, delivery: &Delivery<Message>, publish: Option<v5::Publish>) -> Option<Vec<u8>> {
         let ticket = delivery.ticket.unwrap_or_default();
-        publish.qos_pid = match (ticket.qos, Pid::try_from(ticket.number)) {
+        let qos_pid = match (ticket.qos, Pid::try_from(ticket.number)) {
             (Qos::AtLeastOnce, Ok(pid)) => QosPid::Level1(pid),
             (Qos::ExactlyOnce, Ok(pid)) => QosPid::Level2(pid),
             _ => QosPid::Level0,
         };
-        let is_numbered = publish.qos_pid != QosPid::Level0;
-        (publish.dup, publish.retain) = (is_numbered && delivery.redeliveries > 0, ticket.retained);
+        let is_numbered = qos_pid != QosPid::Level0;
+        let (dup, retain) = (is_numbered && delivery.redeliveries > 0, ticket.retained);
+        let publish = publish.map(|publish| v5::Publish { qos_pid, dup, retain, ..publish });
 
         let topic = &delivery.message.head.destination;
         let own =
             self.identifiers.iter().filter(|(filter, _)| ticket.shared.is_none() && covers(filter, topic));
         let identifiers = Vec::from_iter(own.map(|(_, &it)| it).chain(ticket.shared.filter(|&it| it != 0)));
-        let encoded = match self.protocol {
+        let encoded = publish.and_then(|publish| match self.protocol {
             Protocol::V500 if !identifiers.is_empty() => codec::encode_identified(&publish, &identifiers),
             protocol => codec::encode(publish.into(), protocol),
-        };
+        });
         let encoded = encoded.filter(|bytes| bytes.len() <= self.packet_bytes_max);
 
-        if !is_numbered {
+        if !is_numbered && ticket.shared.is_none() {
             self.run = Some((self.run.map_or(delivery.sequence, |(first, _)| first), delivery.sequence));
             return encoded;
         }
         self.end_run();
-        if encoded.is_none() {
-            let why = "the message is larger than the MQTT client's Maximum Packet Size".to_owned();
+        if !is_numbered {
+            // A share that ends takes its deliveries back, and the core ignores a range that has lost an end.
+            self.settlements.push(consumed(Span::One(delivery.sequence)));
+        } else if encoded.is_none() {
+            let why =
+                "the message is larger than MQTT, or the client's Maximum Packet Size, allows".to_owned();
             self.settlements.push(Command::Session(SessionCommand::Decline(ticket.number, why)));
         }
         encoded
     }
 
     fn end_run(&mut self) {
-        self.settlements.extend(self.run.take().map(|(first, last)| Command::Settle {
-            consumer: CONSUMER,
-            span: Span::Range { first: Some(first), last, count_max: u32::MAX },
-            outcome: Outcome::Consumed(None),
-        }));
+        let range = |(first, last)| Span::Range { first: Some(first), last, count_max: u32::MAX };
+        self.settlements.extend(self.run.take().map(range).map(consumed));
     }
 
     /// What the core is owed for the deliveries so far that the client will not answer.
     pub fn settlements(&mut self) -> Vec<Command> {
         self.end_run();
         take(&mut self.settlements)
+    }
+}
+
+fn consumed(span: Span) -> Command {
+    Command::Settle { consumer: CONSUMER, span, outcome: Outcome::Consumed(None) }
+}
+
+#[cfg(test)]
+mod tests {
+    use ferrymq_core::Destination;
+    use ferrymq_core::session::Ticket;
+
+    use super::*;
+    use crate::message::to_publish;
+
+    /// What the core is owed for one delivery to `topic` with each ticket, numbered from 1.
+    fn settlements(topic: &str, tickets: &[Ticket]) -> Vec<Command> {
+        let mut outbound = Outbound::new(Some(Protocol::V500), &v5::ConnectProperties::default());
+        for (&ticket, sequence) in tickets.iter().zip(1..) {
+            let mut message = Message::default();
+            message.head.destination = Destination::topic(topic);
+            let publish = to_publish(&message, true, 0);
+            let delivery = Delivery {
+                consumer: CONSUMER,
+                sequence: Sequence(sequence),
+                message,
+                queue: None,
+                redeliveries: 0,
+                starts_group: false,
+                transfer: None,
+                ticket: Some(ticket),
+            };
+            outbound.deliver(&delivery, publish);
+        }
+        outbound.settlements()
+    }
+
+    #[test]
+    fn no_range_of_settlements_depends_on_a_share() {
+        let own = Ticket { qos: Qos::AtMostOnce, ..Ticket::default() };
+        let owed = settlements("t", &[own, own, Ticket { shared: Some(0), ..own }]);
+        assert!(matches!(
+            owed[..],
+            [
+                Command::Settle { span: Span::Range { first: Some(Sequence(1)), last: Sequence(2), .. }, .. },
+                Command::Settle { span: Span::One(Sequence(3)), .. },
+            ]
+        ));
+    }
+
+    #[test]
+    fn a_topic_too_long_for_mqtt_is_declined() {
+        let ticket = Ticket { qos: Qos::AtLeastOnce, number: 7, ..Ticket::default() };
+        let owed = settlements(&"x".repeat(70_000), &[ticket]);
+        assert!(matches!(owed[..], [Command::Session(SessionCommand::Decline(7, _))]));
     }
 }

@@ -5,6 +5,8 @@
 
 use ferrymq_core::Destination;
 
+use crate::codec::is_disallowed;
+
 /// The codes that stand in the broker's names for what an MQTT name holds.
 const ESCAPES: [(&str, &str); 4] = [("%25", "%"), ("%2C", ","), ("%2A", "*"), ("%3E", ">")];
 
@@ -41,9 +43,9 @@ pub fn to_mqtt(topic: &Destination) -> String {
         match character {
             '.' => out.push('/'),
             '/' => out.push('.'),
-            '+' => out.push_str("%2B"),
-            '#' => out.push_str("%23"),
-            '\0' => out.push_str("%00"),
+            _ if matches!(character, '+' | '#') || is_disallowed(character) => {
+                out.extend(rest[..length].bytes().map(|byte| format!("%{byte:02X}")));
+            }
             '%' => {
                 let (code, meaning) = escape_at(rest).unwrap_or(("%", "%"));
                 out.push_str(meaning);
@@ -67,7 +69,7 @@ mod tests {
         {
             assert_eq!(to_core(mqtt), Destination::topic(core));
         }
-        assert_eq!(to_mqtt(&Destination::topic("c#.a+b")), "c%23/a%2Bb");
+        assert_eq!(to_mqtt(&Destination::topic("c#.a+b\n\u{FFFF}")), "c%23/a%2Bb%0A%EF%BF%BF");
     }
 
     #[test]

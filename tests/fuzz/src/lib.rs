@@ -1,6 +1,7 @@
 //! What `tests/fuzz/run` feeds to the parsers. A target panics if a parser does, or if it reads something wrong.
 
 mod amqp10;
+mod mqtt;
 mod openwire;
 mod stomp;
 mod store;
@@ -13,10 +14,11 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 6] = [
+pub const TARGETS: [Target; 7] = [
     Target { name: "openwire", run: openwire::run, seeds: openwire::seeds },
     Target { name: "amqp10", run: amqp10::run, seeds: amqp10::seeds },
     Target { name: "stomp", run: stomp::run, seeds: stomp::seeds },
+    Target { name: "mqtt", run: mqtt::run, seeds: mqtt::seeds },
     Target { name: "selector", run: text::selector, seeds: text::selectors },
     Target { name: "url", run: text::url, seeds: text::urls },
     Target { name: "store", run: store::run, seeds: store::seeds },

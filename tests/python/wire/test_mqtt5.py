@@ -15,11 +15,11 @@ def test_paho_speaks_each_version_over_each_transport(version, transport):
     topic, messages = unique(), Mailbox("PUBLISH")
     client = paho.Client(paho.CallbackAPIVersion.VERSION2, unique(), protocol=version, transport=transport)
     client.username_pw_set(USER, PASSWORD)
-    client.on_connect = lambda *_: client.subscribe(topic, 2)
-    client.on_subscribe = lambda *_: client.publish(topic, b"x" * 200_000, 2)
     client.on_message = lambda _c, _u, message: messages.put(message)
     client.connect(HOST, MQTT_PORT)
     client.loop_start()
+    client.subscribe(topic, 2)
+    client.publish(topic, b"x" * 200_000, 2)
     message = messages.next()
     client.disconnect()
     assert (message.topic, len(message.payload), message.qos) == (topic, 200_000, 2)
@@ -207,3 +207,30 @@ def test_a_refusal_has_its_code_and_the_connection_lives_on(peer):
     client, long = peer().login(), "x" * 1025
     assert [client.publish(long, b"", qos) for qos in (1, 2)] == [0x90, 0x90]
     assert client.subscribe((long, 1), (unique(), 1)) == [0x8F, 1]
+
+
+def test_another_protocols_message_comes_without_what_a_client_would_hang_up_on(peer, stomp):
+    root, reader = unique(), peer().login()
+    reader.subscribe((f"{root}/+", 1))
+    stomp.connect().send(f"/topic/{root}.a\tb", "x", {"lines": "1\n2", "plain": "3", "reply-to": "/topic/a.b"})
+    got = reader.receive()
+    assert got.topic == f"{root}/a%09b"
+    assert (got.properties["UserProperty"], got.properties["ResponseTopic"]) == ([("plain", "3")], "a/b")
+
+
+def test_a_response_topic_that_the_broker_could_not_route_is_kept_from_other_protocols(peer, stomp):
+    topic, reader = unique(), stomp.connect()
+    reader.subscribe(f"/topic/{topic}")
+    peer().login().publish(topic, b"x", ResponseTopic="," * 60_000)
+    assert "reply-to" not in reader.messages.next().headers
+
+
+def test_the_ids_of_stored_messages_have_no_gaps_for_the_duplicate_audit_to_keep(peer, stomp):
+    topic, reader, writer = unique(), stomp.connect(), peer().login()
+    reader.subscribe(f"/topic/{topic}")
+    for _ in range(3):
+        writer.write(publish_packet(topic, b"fleeting"))
+        writer.publish(topic, b"stored")
+    ids = [message.headers["message-id"] for message in reader.messages.take(6)]
+    assert len(set(ids)) == 6
+    assert [stored.rsplit(":", 1)[1] for stored in ids[1::2]] == ["1", "2", "3"]

@@ -30,6 +30,9 @@ BAD = {
     "a wildcard in a topic": (publish_packet("a/+", b""), MALFORMED),
     "a topic that is not UTF-8": (publish_packet(b"\xff", b""), MALFORMED),
     "text that is not UTF-8": (publish_packet("a", b"\xff", PayloadFormatIndicator=1), MALFORMED),
+    "a line break in a topic": (publish_packet("a\n", b""), MALFORMED),
+    "a NUL in a property": (publish_packet("a", b"", UserProperty=[("a", "\0")]), MALFORMED),
+    "a noncharacter in a property": (publish_packet("a", b"", ContentType="\uffff"), MALFORMED),
     "a topic longer than its packet": (packet(PUBLISH, b"\0\x09a"), MALFORMED),
     "a PINGREQ with a body": (packet(PINGREQ, b"x"), MALFORMED),
     "a wildcard within a level": (packet(SUBSCRIBE, b"\0\1\0" + string("a/+b") + b"\0"), MALFORMED),
@@ -103,7 +106,12 @@ def test_an_old_client_is_refused_in_its_own_words(peer, level, flags, client_id
 
 
 @pytest.mark.parametrize(
-    ("options", "code"), [({"AuthenticationMethod": "SCRAM-SHA-1"}, 0x8C), ({"will": ("x" * 1025, b"", {})}, 0x90)]
+    ("options", "code"),
+    [
+        ({"AuthenticationMethod": "SCRAM-SHA-1"}, 0x8C),
+        ({"will": ("x" * 1025, b"", {})}, 0x90),
+        ({"will": ("a", b"", {"ContentType": "\0"})}, MALFORMED),
+    ],
 )
 def test_a_connect_that_cannot_be_honoured_is_refused(peer, options, code):
     client = peer()
