@@ -6,16 +6,17 @@ import jakarta.jms.JMSSecurityException;
 import jakarta.jms.MapMessage;
 import jakarta.jms.Message;
 import jakarta.jms.MessageConsumer;
-import jakarta.jms.Queue;
 import jakarta.jms.Session;
 import jakarta.jms.TextMessage;
 import java.io.PrintStream;
 import java.nio.charset.StandardCharsets;
 import java.util.HexFormat;
 import java.util.List;
+import java.util.Objects;
 import org.apache.activemq.ActiveMQConnectionFactory;
+import org.apache.activemq.command.ActiveMQDestination;
 
-/** The OpenWire party of tests/tests/wire/mapping.rs, which explains it. Takes a URL, a count and the queues to send to. */
+/** The OpenWire party of tests/tests/wire/mapping.rs, which explains it. Takes a URL, a count and where to send to. */
 public class Peer {
     public static void main(String[] args) throws JMSException {
         ActiveMQConnectionFactory factory = new ActiveMQConnectionFactory(args[0]);
@@ -53,7 +54,8 @@ public class Peer {
         message.setStringProperty("JMSXGroupID", "g1");
         message.setStringProperty("tenant", "north");
         message.setIntProperty("count", 42);
-        session.createProducer(session.createQueue(queue)).send(message, DeliveryMode.PERSISTENT, 7, 3_600_000);
+        session.createProducer(ActiveMQDestination.createDestination(queue, ActiveMQDestination.QUEUE_TYPE))
+                .send(message, DeliveryMode.PERSISTENT, 7, 3_600_000);
     }
 
     private static String describe(Message message) throws JMSException {
@@ -69,7 +71,7 @@ public class Peer {
         Object count = message.getObjectProperty("count");
         return String.join("|", message.getJMSCorrelationID(), body,
                 message.getJMSDeliveryMode() == DeliveryMode.PERSISTENT ? "persistent" : "", "" + message.getJMSPriority(),
-                message.getJMSType(), ((Queue) message.getJMSReplyTo()).getQueueName(),
+                Objects.toString(message.getJMSType(), ""), message.getJMSReplyTo().toString(),
                 message.getStringProperty("JMSXGroupID"), hours(message.getJMSTimestamp()), hours(message.getJMSExpiration()),
                 message.getStringProperty("tenant"), count instanceof String ? "\"" + count + "\"" : "" + count);
     }

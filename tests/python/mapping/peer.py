@@ -1,6 +1,6 @@
-"""The STOMP and AMQP parties of tests/tests/wire/mapping.rs, which explains them.
+"""The STOMP, AMQP and MQTT parties of tests/tests/wire/mapping.rs, which explains them.
 
-usage: peer.py stomp|amqp|amqp10 PORT COUNT QUEUE...
+usage: peer.py stomp|amqp|amqp10|mqtt PORT COUNT QUEUE|topic://TOPIC...
 """
 
 import json
@@ -8,9 +8,12 @@ import sys
 import time
 from queue import SimpleQueue
 
+import paho.mqtt.client as paho
 import pika
 import proton
 import stomp
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
 from proton.utils import BlockingConnection
 
 BODIES = {"text": "订单 🚢".encode(), "bytes": b"\0\xff\n"}
@@ -19,9 +22,9 @@ HOUR_MS = 3_600_000
 
 def show(correlation_id, kind, body, persistent, priority, type_name, reply_to, sent_ms, expires_ms, headers):
     shown = body.hex() if kind == "bytes" else body.decode()
-    hours = [round((int(at) - time.time() * 1000) / HOUR_MS) for at in (sent_ms, expires_ms)]
-    fields = [correlation_id, f"{kind} {shown}", "persistent" if persistent else "", priority, type_name, reply_to]
-    fields += [headers["JMSXGroupID"], *hours, headers["tenant"], json.dumps(headers["count"])]
+    hours = [round((int(at) - time.time() * 1000) / HOUR_MS) if at else "" for at in (sent_ms, expires_ms)]
+    fields = [correlation_id, f"{kind} {shown}", "persistent" if persistent else "", priority, type_name or ""]
+    fields += [reply_to, headers["JMSXGroupID"], *hours, headers["tenant"], json.dumps(headers["count"])]
     sys.stdout.buffer.write("|".join(map(str, fields)).encode() + b"\n")
 
 
@@ -33,27 +36,25 @@ def by_stomp(port, count, queues):
     connection.set_listener("peer", listener)
     connection.connect("guest", "guest", wait=True)
     for queue in queues:
+        to = queue.replace("topic://", "/topic/") if "://" in queue else f"/queue/{queue}"
         for kind, body in BODIES.items():
             headers = {"correlation-id": f"stomp {kind}", "persistent": "true", "priority": 7, "type": "order"}
             headers |= {"reply-to": "/queue/replies", "expires": int(time.time() * 1000) + HOUR_MS}
             headers |= {"JMSXGroupID": "g1", "tenant": "north", "count": 42}
-            connection.send(
-                f"/queue/{queue}", body, headers=headers | ({"content-length": 3} if kind == "bytes" else {})
-            )
+            connection.send(to, body, headers=headers | ({"content-length": 3} if kind == "bytes" else {}))
     connection.subscribe("/queue/to.stomp", "1")
     for _ in range(count):
         message = messages.get()
         got = message.headers
         kind = "json" if got.get("content-type") == "application/json" else "text"
-        assert got["reply-to"].startswith("/queue/")
         show(
             got["correlation-id"],
             "bytes" if "content-length" in got else kind,
             message.body,
             got["persistent"] == "true",
             got["priority"],
-            got["type"],
-            got["reply-to"].removeprefix("/queue/"),
+            got.get("type"),
+            got["reply-to"].removeprefix("/").replace("/", "://", 1),
             got["timestamp"],
             got["expires"],
             got,
@@ -87,7 +88,7 @@ def by_amqp(port, count, queues):
                 got.delivery_mode == 2,
                 got.priority,
                 got.type,
-                got.reply_to,
+                got.reply_to if got.reply_to.startswith("topic://") else f"queue://{got.reply_to}",
                 got.timestamp * 1000,
                 time.time() * 1000 + int(got.expiration),
                 got.headers,
@@ -115,7 +116,6 @@ def by_amqp10(port, count, queues):
             kind, shown = "map", str(int(got.body["n"])).encode()
         else:
             kind, shown = ("text", got.body.encode()) if isinstance(got.body, str) else ("bytes", bytes(got.body))
-        assert got.reply_to.startswith("queue://")
         show(
             got.correlation_id,
             kind,
@@ -123,7 +123,7 @@ def by_amqp10(port, count, queues):
             got.durable,
             got.priority,
             got.subject,
-            got.reply_to.removeprefix("queue://"),
+            got.reply_to,
             got.creation_time * 1000,
             got.expiry_time * 1000,
             got.properties | {"JMSXGroupID": got.group_id},
@@ -132,5 +132,48 @@ def by_amqp10(port, count, queues):
     connection.close()
 
 
-PARTIES = {"stomp": by_stomp, "amqp": by_amqp, "amqp10": by_amqp10}
+def by_mqtt(port, count, queues):
+    messages: SimpleQueue = SimpleQueue()
+    granted: SimpleQueue = SimpleQueue()
+    client = paho.Client(paho.CallbackAPIVersion.VERSION2, "peer", protocol=paho.MQTTv5)
+    client.on_message = lambda _c, _u, message: messages.put(message)
+    client.on_subscribe = lambda _c, _u, _id, codes, _p: granted.put(codes)
+    client.username_pw_set("guest", "guest")
+    terms = Properties(PacketTypes.CONNECT)
+    terms.SessionExpiryInterval = 3600
+    client.connect("127.0.0.1", port, clean_start=False, properties=terms)
+    client.loop_start()
+    client.subscribe("to/mqtt", 1)
+    assert granted.get() == [1]
+    for queue in queues:
+        for kind, body in BODIES.items():
+            sent = Properties(PacketTypes.PUBLISH)
+            sent.PayloadFormatIndicator = int(kind == "text")
+            sent.CorrelationData = f"mqtt {kind}".encode()
+            sent.ResponseTopic = "replies"
+            sent.MessageExpiryInterval = HOUR_MS // 1000
+            sent.UserProperty = [("JMSXGroupID", "g1"), ("tenant", "north"), ("count", "42")]
+            topic = queue.removeprefix("topic://").replace(".", "/")
+            client.publish(topic, body, 1, properties=sent).wait_for_publish()
+    for _ in range(count):
+        message = messages.get()
+        got = vars(message.properties)
+        kind = "json" if got.get("ContentType") == "application/json" else "text"
+        show(
+            got["CorrelationData"].decode(),
+            kind if got.get("PayloadFormatIndicator") else "bytes",
+            message.payload,
+            message.qos == 1,
+            "",
+            None,
+            f"topic://{got['ResponseTopic']}" if "ResponseTopic" in got else "",
+            None,
+            (time.time() + got["MessageExpiryInterval"]) * 1000,
+            dict(got["UserProperty"]),
+        )
+    client.disconnect()
+    client.loop_stop()
+
+
+PARTIES = {"stomp": by_stomp, "amqp": by_amqp, "amqp10": by_amqp10, "mqtt": by_mqtt}
 PARTIES[sys.argv[1]](int(sys.argv[2]), int(sys.argv[3]), sys.argv[4:])

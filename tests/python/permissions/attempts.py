@@ -1,11 +1,12 @@
-"""The STOMP and AMQP parties of tests/tests/wire/permissions.rs, which explains them.
+"""The STOMP, AMQP and MQTT parties of tests/tests/wire/permissions.rs, which explains them.
 
-usage: attempts.py stomp|amqp|amqp10 "PORT USER PASSWORD read|write|create QUEUE"...
+usage: attempts.py stomp|amqp|amqp10|mqtt "PORT USER PASSWORD read|write|create|retain|will NAME"...
 """
 
 import sys
 from queue import SimpleQueue
 
+import paho.mqtt.client as paho
 import pika
 import proton
 import stomp
@@ -68,6 +69,29 @@ def by_amqp10(port, user, password, action, queue):
         connection.close()
 
 
+def by_mqtt(port, user, password, action, name):
+    topic = name.replace(".", "/").replace(">", "#")
+    answers: SimpleQueue = SimpleQueue()
+    client = paho.Client(paho.CallbackAPIVersion.VERSION2, protocol=paho.MQTTv5, reconnect_on_failure=False)
+    client.on_connect = client.on_publish = lambda _c, _u, _, code, properties: answers.put((code, properties))
+    client.on_subscribe = lambda _c, _u, _, codes, properties: answers.put((codes[0], properties))
+    client.username_pw_set(user, password)
+    if action == "will":
+        client.will_set(topic, BODY)
+    client.connect("127.0.0.1", port)
+    client.loop_start()
+    code, properties = answers.get()
+    if not code.is_failure and action != "will":
+        if action == "read":
+            client.subscribe(topic, 1)
+        else:
+            client.publish(topic, BODY, 1, retain=action == "retain")
+        code, properties = answers.get()
+    client.disconnect()
+    return f"{code} {getattr(properties, 'ReasonString', '')}" if code.is_failure else "ok"
+
+
+PARTIES = {"stomp": by_stomp, "amqp": by_amqp, "amqp10": by_amqp10, "mqtt": by_mqtt}
 for attempt in sys.argv[2:]:
     port, *words = attempt.split()
-    print({"stomp": by_stomp, "amqp": by_amqp, "amqp10": by_amqp10}[sys.argv[1]](int(port), *words))
+    print(PARTIES[sys.argv[1]](int(port), *words))

@@ -8,6 +8,7 @@ import urllib.request
 from pathlib import Path
 
 import grpc
+import paho.mqtt.client as paho
 import pika
 import proton
 import pytest
@@ -99,6 +100,24 @@ def test_stomp_over_websocket(certified, answer):
     socket.send("CONNECT\naccept-version:1.2\n\n\0")
     assert str(socket.recv()).split("\n")[0] == answer
     socket.close()
+
+
+@pytest.mark.parametrize("transport", ["tcp", "websockets"])
+@pytest.mark.parametrize("certified", [True, False])
+def test_mqtt(transport, certified):
+    events: queue.Queue = queue.Queue()
+    client = paho.Client(paho.CallbackAPIVersion.VERSION2, transport=transport, reconnect_on_failure=False)
+    client.tls_set_context(context(certified))
+    client.on_connect = lambda _c, _u, _flags, code, _p: events.put(code)
+    client.on_message = lambda _c, _u, message: events.put(message.payload)
+    client.connect(HOST, port("MQTT"))
+    client.loop_start()
+    assert events.get() == ("Success" if certified else "Bad user name or password")
+    if certified:
+        client.subscribe("mqtt", 1)
+        client.publish("mqtt", b"x" * 100_000, 1)
+        assert events.get() == b"x" * 100_000
+    client.disconnect()
 
 
 def test_grpc():

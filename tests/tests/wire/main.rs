@@ -1,4 +1,4 @@
-//! Third-party STOMP and AMQP clients and a browser, on real nodes.
+//! Third-party STOMP, AMQP and MQTT clients and a browser, on real nodes.
 
 mod amqp;
 mod amqp10;
@@ -13,6 +13,8 @@ mod tls;
 
 use ferrymq_tests::{Builder, Cluster};
 
+const GUEST: &str = "[[user]]\nname = 'guest'\npassword = 'guest'";
+
 /// Three such nodes, whose master a busy machine does not depose.
 fn raft() -> Cluster {
     broker().raft(3).ha("election_timeout = '5s'").start()
@@ -20,7 +22,5 @@ fn raft() -> Cluster {
 
 /// A broker that checks logins, and takes one web page.
 fn broker() -> Builder {
-    Cluster::builder()
-        .top_level("websocket_origins = ['https://app.example']")
-        .config("[[user]]\nname = 'guest'\npassword = 'guest'")
+    Cluster::builder().top_level("websocket_origins = ['https://app.example']").config(GUEST)
 }

@@ -56,12 +56,13 @@ fn a_java_client_fails_over_between_ssl_urls() {
 fn python_clients_of_every_protocol_log_in_by_certificate_at_a_standby() {
     let certs = Certs::make();
     let cluster = broker(&certs);
-    let Node { amqp, stomp, grpc, http, .. } = cluster.standbys()[0];
+    let Node { amqp, stomp, mqtt, grpc, http, .. } = cluster.standbys()[0];
     let mut pytest = python();
     pytest
         .args(["-m", "pytest", "--quiet", "--tb=short", "--timeout=50"])
         .arg(java::tests_dir().join("python/tls"));
-    for (name, address) in [("AMQP", amqp), ("STOMP", stomp), ("GRPC", grpc), ("HTTP", http)] {
+    for (name, address) in [("AMQP", amqp), ("STOMP", stomp), ("MQTT", mqtt), ("GRPC", grpc), ("HTTP", http)]
+    {
         pytest.env(format!("TLS_{name}_PORT"), address.port().to_string());
     }
     let (code, _output) = Process::run(pytest.current_dir(certs.dir()));
