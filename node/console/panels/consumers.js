@@ -9,7 +9,15 @@ import { table } from "../ui/table.js";
 /** @import { Consumer } from "../api/types.js" */
 
 /** @type {Record<string, string | undefined>} */
-const PROTOCOLS = { openwire: "OpenWire", amqp: "AMQP 0-9-1", amqp10: "AMQP 1.0", stomp: "STOMP", mqtt: "MQTT", grpc: "gRPC", bridge: "Bridge" };
+const PROTOCOLS = {
+  openwire: "OpenWire",
+  amqp: "AMQP 0-9-1",
+  amqp10: "AMQP 1.0",
+  stomp: "STOMP",
+  mqtt: "MQTT",
+  grpc: "gRPC",
+  bridge: "Bridge",
+};
 
 /** @param {string} protocol */
 export const protocolName = (protocol) => PROTOCOLS[protocol] ?? protocol;
