@@ -49,6 +49,11 @@ fn broker_of(inside: &str, flags: &[&str]) -> String {
     converted(&file, flags)
 }
 
+fn connectors(uris: &[&str]) -> String {
+    let each = String::from_iter(uris.iter().map(|uri| format!("<transportConnector uri='{uri}'/>")));
+    format!("<transportConnectors>{each}</transportConnectors>")
+}
+
 fn without_salts(toml: &str) -> Vec<&str> {
     let is_salted = |line: &str| line.starts_with("password_hash") && !line.contains("bG9ja2Vk");
     toml.lines().map(|line| if is_salted(line) { "password_hash = \"...\"" } else { line }).collect()
@@ -105,10 +110,12 @@ fn security_that_cannot_be_carried_over_leaves_the_broker_closed() {
 
 #[test]
 fn a_connector_keeps_its_tls_or_is_turned_off() {
-    let connectors =
-        ["ssl://localhost:61617?needClientAuth=true", "amqp://localhost:5672", "wss://localhost:61614"]
-            .map(|uri| format!("<transportConnector uri='{uri}'/>"));
-    let connectors = format!("<transportConnectors>{}</transportConnectors>", connectors.concat());
+    let shared = connectors(&["stomp://localhost:61613", "wss://localhost:61614"]);
+    let connectors = connectors(&[
+        "ssl://localhost:61617?needClientAuth=true",
+        "amqp://localhost:5672",
+        "wss://localhost:61614",
+    ]);
     let certs = Certs::make();
     let [cert, key, ca] = [("cert", "test-a.pem"), ("key", "test-a.key"), ("ca", "ca.pem")]
         .map(|(flag, file)| format!("--{flag}={}", certs.file(file).display()));
@@ -125,6 +132,59 @@ fn a_connector_keeps_its_tls_or_is_turned_off() {
             "require_certificate = [\"openwire\"]",
         ],
     );
+    assert_mentions(
+        &broker_of(&shared, &[&cert, &key]),
+        &[
+            "SECURITY: the connector's stomp clients must go to port 61613, which does not ask for TLS",
+            "mqtt = \"localhost:61614\"",
+            "allow_plain = [\"stomp\"]",
+        ],
+    );
+}
+
+#[test]
+fn every_protocol_of_a_connector_gets_a_listener() {
+    for (uris, ports, finding) in [
+        (
+            &["nio://h:1", "amqp+nio://h:2", "stomp+nio://h:3", "mqtt+nio://h:4", "ws://h:5"][..],
+            [1, 2, 3, 4],
+            "mqtt clients must go to port 4",
+        ),
+        (&["auto+nio://h:1?maximumConnections=70"], [1, 5672, 61613, 1883], "\nconnections = 70\n"),
+        (&["auto://h:5672"], [61616, 5672, 61613, 1883], "SECURITY: the connector's openwire clients"),
+        (&["auto://h:1?auto.protocols=default,mqtt"], [1, 0, 0, 1883], "set listen.grpc = \"h:61620\""),
+        (&["ws://h:1"], [0, 0, 1, 1883], "AMQP does not"),
+        (&["tcp://h:1883", "ws://h:1"], [1883, 0, 1, 0], "mqtt clients have no port"),
+    ] {
+        let line = |(key, port)| match port {
+            0 => format!("{key} = false\n"),
+            port => format!("{key} = \"h:{port}\"\n"),
+        };
+        let listen =
+            String::from_iter(["openwire", "amqp", "stomp", "mqtt"].into_iter().zip(ports).map(line));
+        assert_mentions(&broker_of(&connectors(uris), &[]), &[&listen, finding]);
+    }
+}
+
+#[test]
+fn a_bridge_whose_user_is_unknown_gets_no_rights_of_its_own() {
+    let network = "<networkConnectors><networkConnector userName='stranger' password='p' \
+        uri='static:failover:(tcp://a:1,tcp://b:1)?maxReconnectAttempts=0'/></networkConnectors>";
+    let rights = "<authorizationPlugin><map><authorizationMap><authorizationEntries>\
+        <authorizationEntry queue='>' read='a'/></authorizationEntries></authorizationMap></map></authorizationPlugin>";
+    let toml = broker_of(&format!("{network}<plugins>{USERS}{rights}</plugins>"), &[]);
+    assert_mentions(&toml, &["\"failover:(grpc://a:61620,grpc://b:61620)\"", "local_user = \"nobody\""]);
+    assert!(!toml.contains("\nbridge = true"), "{toml}");
+    assert!(!broker_of(&format!("{network}<plugins>{USERS}</plugins>"), &[]).contains("local_user"));
+}
+
+#[test]
+fn plugins_in_an_attribute_of_another_namespace_are_not_overlooked() {
+    let dir = TempDir::new().unwrap();
+    let file = dir.path().join("activemq.xml");
+    let spring = "xmlns:p='http://www.springframework.org/schema/p'";
+    fs::write(&file, format!("<broker {spring} p:plugins-ref='gate'>{OPEN}</broker>")).unwrap();
+    assert_mentions(&converted(&file, &[]), &["line 1: SECURITY: plugins-ref", "name = \"nobody\""]);
 }
 
 #[test]

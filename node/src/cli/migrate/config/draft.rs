@@ -93,6 +93,15 @@ impl Draft {
         verdict.is_ok()
     }
 
+    pub fn has_permissions(&self) -> bool {
+        self.lists.iter().any(|table| table.heading == "[permission]")
+    }
+
+    pub fn user(&mut self, name: &str) -> Option<&mut Table> {
+        let name = literal(name.into());
+        self.lists.iter_mut().find(|table| table.heading == "[user]" && table.get("name") == Some(&name))
+    }
+
     /// `findings` have no line breaks.
     pub fn write(&self, findings: &[String]) -> String {
         let mut text = "# Written by `ferrymq migrate config`.\n".to_owned();

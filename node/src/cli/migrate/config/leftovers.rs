@@ -2,6 +2,9 @@
 
 use super::xml::{Element, Tree};
 
+/// The namespace of a schema's location and the like.
+const SCHEMA: &str = "http://www.w3.org/2001/XMLSchema-instance";
+
 /// Names, and what to know about them.
 const ADVICE: [(&str, &str); 22] = [
     (
@@ -57,9 +60,9 @@ fn not_carried_over(name: &str) -> String {
 pub fn report(tree: &Tree) {
     for element in tree.root().all_below() {
         if element.is_taken("") {
-            // A namespace marks a schema's location and the like, and an id only names a bean.
+            // An id only names a bean.
             let settings =
-                element.node.attributes().filter(|it| it.namespace().is_none() && it.name() != "id");
+                element.node.attributes().filter(|it| it.namespace() != Some(SCHEMA) && it.name() != "id");
             for name in settings.map(|it| it.name()).filter(|name| !element.is_taken(name)) {
                 element.report_on(name, not_carried_over(name));
             }
@@ -79,5 +82,9 @@ fn whole(element: Element) {
         let names = below.node.attributes().map(|it| it.name()).chain([below.name()]);
         names.chain(below.node.attribute("name")).any(super::xml::is_about_security)
     });
-    if hides_security { element.report_security(text) } else { element.report(text) }
+    if hides_security || telling == Some("plugins") {
+        element.report_security(text)
+    } else {
+        element.report(text)
+    }
 }

@@ -3,6 +3,7 @@
 use ferrymq_core::bridge::HOPS_MAX;
 
 use super::draft::{Draft, Table};
+use super::security::{self, NOBODY};
 use super::xml::{Element, is_about_security};
 
 /// Returns whether there is any.
@@ -18,7 +19,7 @@ pub fn convert(broker: Element, draft: &mut Draft) -> bool {
         };
         let table = Table::new("[bridge]").with("name", name.as_str()).with("uri", uri.as_str());
         if let Some(table) = rules(connector, table)
-            && draft.add(connector, table, "")
+            && add(connector, table, draft)
         {
             connector
                 .report("the bridge dials port 61620 of the same hosts, and works once they run FerryMQ");
@@ -33,6 +34,30 @@ pub fn convert(broker: Element, draft: &mut Draft) -> bool {
     !names.is_empty()
 }
 
+/// Classic logs a connector in at both of its ends, so the permissions of its user here limit the bridge too.
+fn add(connector: Element, table: Table, draft: &mut Draft) -> bool {
+    if !draft.has_permissions() {
+        return draft.add(connector, table, "");
+    }
+    let known = connector.text("userName").filter(|name| draft.user(name).is_some());
+    if known.is_none() {
+        security::add_nobody(draft);
+        connector.report_security(
+            "the connector's user is not known here, so the bridge has only the rights of everybody; set its local_user",
+        );
+    }
+    let name = known.as_deref().unwrap_or(NOBODY);
+    let context = draft.user(name).map(|user| user.to_string()).unwrap_or_default();
+    let is_added = draft.add(connector, table.with("local_user", name), &context);
+    if let Some(user) = draft.user(name).filter(|_| is_added && known.is_some()) {
+        user.set("bridge", true);
+        connector.report_security(format!(
+            "user {name:?} has bridge = true, so that other brokers can dial in as it; it needs that at the peer too"
+        ));
+    }
+    is_added
+}
+
 /// Keeps the nesting of `static:` and `failover:`, and the hosts.
 fn bridge_uri(connector: Element, uri: &str) -> Option<String> {
     let mut bridge = String::new();
@@ -43,9 +68,9 @@ fn bridge_uri(connector: Element, uri: &str) -> Option<String> {
             let text = format!("the option {name} is not carried over");
             if is_about_security(name) { connector.report_security(text) } else { connector.report(text) }
         }
-        // The parentheses may be left out around one peer.
-        let word =
-            if sign == "(" { word } else { word.trim_start_matches("static:").trim_start_matches("//") };
+        // The parentheses may be left out around one peer, or one failover list.
+        let inner = word.strip_prefix("static:").map(|inner| inner.trim_start_matches("//"));
+        let word = inner.filter(|inner| !inner.is_empty()).unwrap_or(word);
         let (scheme, rest) = word.split_once(':').unwrap_or((word, ""));
         let authority = rest.trim_start_matches('/').split('/').next()?;
         let host = authority.rsplit_once(':').map_or(authority, |(host, _)| host);
@@ -74,10 +99,9 @@ fn rules(connector: Element, mut table: Table) -> Option<Table> {
         }
     }
     table.set("conduit_subscriptions", connector.flag("conduitSubscriptions").unwrap_or(true));
-    table.set(
-        "decrease_consumer_priority",
-        connector.flag("decreaseNetworkConsumerPriority").unwrap_or(false),
-    );
+    if let Some(decrease) = connector.flag("decreaseNetworkConsumerPriority") {
+        table.set("decrease_consumer_priority", decrease);
+    }
     if let Some(prefetch) = connector.number("prefetchSize") {
         table.try_set(connector, "prefetch", prefetch);
     }

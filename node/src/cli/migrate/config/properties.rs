@@ -4,23 +4,17 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::{env, fs};
 
-use super::xml::Element;
-
 /// How deep placeholders may refer to others, and how long their text may grow.
 const DEPTH_MAX: usize = 8;
 const FILLED_BYTES_MAX: usize = 1 << 20;
 
 /// In ISO 8859-1, as Classic reads it. The error names the file.
-pub fn read(path: &Path, named_by: Element) -> Result<Vec<(String, String)>, String> {
+pub fn read(path: &Path) -> Result<Vec<(String, String)>, String> {
     let bytes = fs::read(path).map_err(|error| format!("cannot read {path:?}: {error}"))?;
     if bytes.contains(&0) {
         return Err(format!("cannot read {path:?}: it is not plain text, and may be UTF-16"));
     }
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    if !bytes.is_ascii() && str::from_utf8(bytes).is_ok() {
-        named_by
-            .report(format!("{path:?} seems to be UTF-8, and is read as Classic reads it, as ISO 8859-1"));
-    }
     Ok(parse(&String::from_iter(bytes.iter().copied().map(char::from))))
 }
 

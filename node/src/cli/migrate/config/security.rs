@@ -13,6 +13,8 @@ use super::xml::Element;
 /// Well formed, and the hash of no known password.
 const LOCKED: &str =
     "$argon2id$v=19$m=19456,t=2,p=1$bG9ja2VkbG9ja2Vk$AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA";
+/// A user who cannot log in and is in no group.
+pub const NOBODY: &str = "nobody";
 /// A permission is valid only beside a user.
 const SOME_USER: &str = "user = [{ name = 'u', password = 'p' }]";
 /// These neither check a login nor refuse anything.
@@ -43,7 +45,8 @@ type Users<'a> = BTreeMap<String, User<'a>>;
 pub fn convert(broker: Element, draft: &mut Draft) -> bool {
     let (mut sources, mut authorizers) = (Vec::new(), Vec::new());
     let is_plugins = |it: &Element| it.name() == "property" && it.node.attribute("name") == Some("plugins");
-    let mut is_guarded = broker.node.has_attribute("plugins") || broker.children().any(|it| is_plugins(&it));
+    let mut is_guarded = broker.node.attributes().any(|it| it.name().starts_with("plugins"))
+        || broker.children().any(|it| is_plugins(&it));
     for include in broker.at("include") {
         include.take_all();
         include
@@ -81,9 +84,10 @@ pub fn convert(broker: Element, draft: &mut Draft) -> bool {
         broker.report_security(
             "no user is carried over, so nobody can log in; replace the [[user]] \"nobody\"",
         );
-        draft.lists.push(Table::new("[user]").with("name", "nobody").with("password_hash", LOCKED));
+        add_nobody(draft);
     }
     if let Some(&first) = authorizers.first() {
+        first.report("another broker can now dial in as a bridge only as a user with bridge = true");
         // Each would have to agree, where permissions add up.
         if authorizers.len() > 1 || !permissions(first, draft) {
             first.report_security(
@@ -95,6 +99,12 @@ pub fn convert(broker: Element, draft: &mut Draft) -> bool {
         }
     }
     is_guarded
+}
+
+pub fn add_nobody(draft: &mut Draft) {
+    if draft.user(NOBODY).is_none() {
+        draft.lists.push(Table::new("[user]").with("name", NOBODY).with("password_hash", LOCKED));
+    }
 }
 
 fn names(list: &str) -> BTreeSet<String> {
@@ -163,7 +173,7 @@ fn realm_users<'a>(plugin: Element<'a>, realm: &str) -> Result<Users<'a>, String
         let file = |kind: &str| {
             let name = option(&format!("org.apache.activemq.jaas.properties.{kind}")).unwrap_or(kind);
             let name = option("baseDir").map_or(name.to_owned(), |folder| format!("{folder}/{name}"));
-            properties::read(&plugin.tree.locate(&name), plugin)
+            properties::read(&plugin.tree.locate(&name))
         };
         let members: BTreeMap<_, _> =
             file("group")?.into_iter().map(|(group, list)| (group, names(&list))).collect();

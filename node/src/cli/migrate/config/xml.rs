@@ -128,7 +128,7 @@ impl<'a> Tree<'a> {
                 }
             }
             for path in locations.iter().flat_map(|list| list.split(',')).map(|one| self.locate(one)) {
-                match properties::read(&path, configurer) {
+                match properties::read(&path) {
                     Ok(pairs) => self.placeholders.borrow_mut().filed.extend(pairs),
                     Err(why) => configurer.report(why),
                 }
@@ -274,7 +274,8 @@ impl<'a> Element<'a> {
     pub fn report_on(self, attribute: &str, text: impl fmt::Display) {
         let found = self.node.attributes().find(|it| it.name() == attribute);
         let line = found.map_or(self.line(), |it| self.line_at(it.range().start));
-        let is_security = self.is_within_security() || is_about_security(attribute) || attribute == "plugins";
+        let is_security =
+            self.is_within_security() || is_about_security(attribute) || attribute.starts_with("plugins");
         self.add_finding(line, is_security, format!("{attribute} of <{}> {text}", self.name()));
     }
 
