@@ -3,6 +3,8 @@ import com.fasterxml.jackson.databind.ObjectMapper;
 import jakarta.jms.*;
 import java.io.File;
 import java.util.*;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicInteger;
 
 /**
@@ -11,7 +13,8 @@ import java.util.concurrent.atomic.AtomicInteger;
  * <p>usage: Migration MESSAGES FERRYMQ CLASSIC_ADDRESS DIR HTTP_URL OPENWIRE_URL MASTER_PID
  */
 public class Migration {
-    static final int KILLED = 137;
+    static final int KILLED = 137, RANDOM_KILLS_MAX = 5;
+    static final long PAGE = 200;
     static String ferrymq, httpUrl;
     static Source classic;
     static volatile Process running;
@@ -45,8 +48,11 @@ public class Migration {
         classic.start();
         String jolokia = classic.serveJolokia();
         Backlog backlog = new Backlog(classic.url);
+        deadLettersThatTheRunCausesAreMoved(backlog);
+        aQueueThatClassicHidesIsNotCalledEmpty(backlog);
+        long moved = backlog.size();
         backlog.fill(count);
-        System.out.println("Classic holds " + backlog.size());
+        System.out.println("Classic holds " + (backlog.size() - moved));
 
         // Stored on FerryMQ, not consumed on Classic, and then expired there.
         backlog.send("queue://brief", 10, 1500, Backlog.DLQ);
@@ -55,12 +61,14 @@ public class Migration {
 
         Run dry = migrate("--dry-run", "--include", "queue://copy.*", "--include", "topic://prices.oil");
         dry.names("--include topic://prices.oil");
-        equal(count / 10L, dry.total("on_classic"), "what a dry run counts");
+        long share = Math.min(count / 20, PAGE);
+        equal(2 * share, dry.total("on_classic"), "what a dry run counts");
+        equal(0L, dry.total("on_classic_exact"), "exact counts without Jolokia");
         dry = migrate("--dry-run", "--include", "topic://VirtualTopic.>");
-        equal(List.of(0, count / 20L, 0L), List.of(dry.exit, dry.total("on_classic"), dry.total("on_ferrymq")), "a dry run");
+        equal(List.of(0, share, 0L), List.of(dry.exit, dry.total("on_classic"), dry.total("on_ferrymq")), "a dry run");
         dry = migrate("--dry-run", "--from-jolokia", jolokia, "--exclude", "queue://brief", "--exclude", "queue://stale",
             "--exclude", "queue://" + Backlog.DLQ);
-        equal(backlog.size() - 50, dry.total("on_classic"), "Classic's own counts");
+        equal(backlog.size() - moved - 50, dry.total("on_classic"), "Classic's own counts");
 
         for (String place : List.of("queue://orders", "queue://ranked", "topic://prices.>")) {
             int commit = place.equals("queue://orders") ? 1 + count / 4000 : 1;
@@ -71,6 +79,7 @@ public class Migration {
         classic.stop();
         classic.start();
         equal(KILLED, migrateUntilCommit(1, "--include", "queue://ranked").exit, "the second kill");
+        killAtRandom("--include", "queue://copy.*", "--include", "queue://Consumer.>", "--include", "topic://VirtualTopic.>");
         Thread.sleep(Math.max(0, expired - System.currentTimeMillis()));
 
         long started = System.nanoTime();
@@ -89,6 +98,31 @@ public class Migration {
         equal(backlog.size(), migrate().total("on_ferrymq"), "what FerryMQ holds");
         backlog.verify(clientId -> Backlog.connect(openwireUrl, "app", "app", clientId));
         System.out.println("verified " + backlog.size());
+    }
+
+    /** Classic finds them expired only when they are asked for, and makes its dead-letter queue then. */
+    static void deadLettersThatTheRunCausesAreMoved(Backlog backlog) throws Exception {
+        backlog.send("queue://early", 3, 500, Backlog.DLQ);
+        Thread.sleep(500);
+        Run run = migrate();
+        equal(List.of(0, 3L, 0L), List.of(run.exit, run.total("taken"), classic.backlog()), "only expired ones: " + run.report);
+    }
+
+    /** While its memory is full, Classic loads nothing from its store and takes no message. */
+    static void aQueueThatClassicHidesIsNotCalledEmpty(Backlog backlog) throws Exception {
+        backlog.send("queue://hog", 300, 0, "hog");
+        backlog.send("queue://hidden", 5, 0, "hidden");
+        classic.stop();
+        classic.start();
+        equal(PAGE, migrate("--dry-run", "--include", "queue://hog").total("on_classic"), "how far a dry run reads");
+        classic.limitMemory(64 << 10);
+        Run part = migrate("--include", "queue://hidden");
+        part.names("memory is full");
+        equal(List.of(0L, 0L), List.of(part.total("taken"), part.total("on_classic_exact")), "a hidden queue: " + part.report);
+        Run whole = migrate();
+        equal(List.of(0, 305L, 0L), List.of(whole.exit, whole.total("taken"), classic.backlog()), "both queues: " + whole.report);
+        equal((long) whole.report.get("destinations").size(), whole.total("on_classic_exact"), "exact counts of an empty Classic");
+        classic.limitMemory(Source.MEMORY_BYTES);
     }
 
     static void obstaclesAreNamedAndLoseNothing(Backlog backlog) throws Exception {
@@ -132,13 +166,29 @@ public class Migration {
         return run;
     }
 
+    /** Kills each run a random while after its first commit has reached Classic, so anywhere in a later batch. */
+    static void killAtRandom(String... flags) throws Exception {
+        List<Integer> delays = new ArrayList<>();
+        for (int run = 0; run < RANDOM_KILLS_MAX; run++) {
+            int delay = new Random().nextInt(300);
+            var later = CompletableFuture.delayedExecutor(delay, TimeUnit.MILLISECONDS);
+            classic.beforeCommit = () -> later.execute(running::destroyForcibly);
+            int exit = migrate(flags).exit;
+            if (exit == 0) break;
+            if (exit == KILLED) delays.add(delay);
+        }
+        classic.beforeCommit = () -> {};
+        System.out.println("killed at random, this many ms after a commit: " + delays);
+    }
+
     static Run migrate(String... flags) throws Exception {
         List<String> line = new ArrayList<>(List.of(ferrymq, "migrate", "messages", "--json", "--from", classic.url,
             "--from-user", Source.USER, "--from-password", Source.PASSWORD, "--url", httpUrl, "--user", "admin", "--password", "admin"));
         line.addAll(List.of(flags));
         File output = File.createTempFile("migration", ".json");
         running = new ProcessBuilder(line).redirectOutput(output).redirectError(ProcessBuilder.Redirect.INHERIT).start();
-        Run run = new Run(running.waitFor(), new ObjectMapper().readTree(output));
+        int exit = running.waitFor();
+        Run run = new Run(exit, exit == KILLED ? null : new ObjectMapper().readTree(output));
         output.delete();
         return run;
     }

@@ -15,6 +15,7 @@ import org.apache.activemq.store.kahadb.KahaDBPersistenceAdapter;
 /** A real Classic broker on KahaDB, which lets the test act at the moment of a commit. */
 class Source {
     static final String USER = "system", PASSWORD = "pass word";
+    static final long MEMORY_BYTES = 64 << 20;
 
     interface Hook { void run() throws Exception; }
 
@@ -37,7 +38,7 @@ class Source {
         broker.setSchedulerSupport(true);
         // Only to fill it quickly: this broker is never killed.
         ((KahaDBPersistenceAdapter) broker.getPersistenceAdapter()).setJournalDiskSyncStrategy("never");
-        broker.getSystemUsage().getMemoryUsage().setLimit(64 << 20);
+        limitMemory(MEMORY_BYTES);
         PolicyEntry prioritized = new PolicyEntry();
         prioritized.setPrioritizedMessages(true);
         PolicyMap policies = new PolicyMap();
@@ -56,6 +57,10 @@ class Source {
         broker.setPlugins(new BrokerPlugin[] {logins, hook});
         broker.addConnector(url);
         broker.start();
+    }
+
+    void limitMemory(long bytes) {
+        broker.getSystemUsage().getMemoryUsage().setLimit(bytes);
     }
 
     void stop() throws Exception {

@@ -106,24 +106,16 @@ impl Consumer {
         transaction: Option<&Transaction>,
     ) -> Result<(), ClientError> {
         let transaction = transaction.map(|transaction| transaction.0.clone());
-        self.driver.tell(MessageAck { transaction, ..self.ack_of(received) }.into()).await
-    }
-
-    /// Makes room in the prefetch window without consuming: the `count` messages up to this one are held.
-    pub async fn hold(&self, last: &Received, count: u16) -> Result<(), ClientError> {
-        let ack = MessageAck { kind: AckKind::Delivered, count: count.into(), ..self.ack_of(last) };
-        self.driver.tell(ack.into()).await
-    }
-
-    fn ack_of(&self, received: &Received) -> MessageAck {
-        MessageAck {
+        let ack = MessageAck {
             destination: received.queue.clone(),
             consumer: self.id.clone(),
             kind: AckKind::Individual,
             last: received.id.clone(),
             count: 1,
+            transaction,
             ..Default::default()
-        }
+        };
+        self.driver.tell(ack.into()).await
     }
 
     /// Closes, and no message counts as redelivered: none has reached an application.

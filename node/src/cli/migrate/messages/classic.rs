@@ -1,6 +1,6 @@
 //! The Classic side: connections to it, and the list of its queues and durable subscriptions.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
@@ -26,6 +26,7 @@ use crate::config::read_password;
 /// Classic lets one connection at a time have it, which keeps two migrations apart.
 const CLIENT_ID: &str = "ferrymq-migrate";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const SCHEDULER_TIMEOUT: Duration = Duration::from_secs(10);
 /// For Classic to notice that a killed run has let go of a client id.
 const RELEASE_WAIT: Duration = Duration::from_secs(2);
 
@@ -170,6 +171,14 @@ pub struct Survey {
     pub other_clients: usize,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum Unlisted {
+    #[error("no answer in {SCHEDULER_TIMEOUT:?}, as when its memory is full; move the backlogs that fill it")]
+    TimedOut,
+    #[error(transparent)]
+    Client(#[from] ClientError),
+}
+
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 
@@ -306,6 +315,19 @@ impl<'a> Classic<'a> {
         let nameless =
             (nameless > 0).then(|| format!("Classic lists {nameless} subscriptions without a client id"));
         Ok(Survey { queues, subscriptions, unlisted_subscriptions: unlisted.or(nameless), other_clients })
+    }
+
+    /// How many scheduled messages each destination has. The question is a message, which Classic holds up, and its
+    /// connection with it, while its memory is full.
+    pub async fn scheduled(&self) -> Result<BTreeMap<Destination, u64>, Unlisted> {
+        let listing = async {
+            let client = Client::connect(self.dial().await?, self.source.login(None)).await?;
+            let mut counts = BTreeMap::new();
+            client.scheduled(|to| *counts.entry(to).or_insert(0) += 1).await?;
+            client.close().await?;
+            Ok::<_, ClientError>(counts)
+        };
+        Ok(timeout(SCHEDULER_TIMEOUT, listing).await.map_err(|_| Unlisted::TimedOut)??)
     }
 
     pub async fn close(self) {

@@ -10,8 +10,6 @@ mod peek;
 mod report;
 mod target;
 
-use std::collections::BTreeMap;
-
 use ferrymq_core::admin::QueueName;
 use ferrymq_core::{Destination, DestinationKind};
 use ferrymq_openwire::client::ClientError;
@@ -21,14 +19,14 @@ use self::classic::{Classic, Place};
 use self::jolokia::Jolokia;
 use self::ledger::Ledger;
 use self::mover::Mover;
-use self::peek::{Peek, Size};
-use self::report::{Report, Row};
+use self::report::{Report, Row, Size};
 use self::target::Target;
 use crate::cli::output::{Format, plain};
 use crate::cli::remote::{self, Remote};
 use crate::cli::{Failure, block_on};
 
-/// A round may feed the next: Classic dead-letters an expired message when it is about to hand it out.
+/// A round may feed the next, even one that moves nothing: Classic dead-letters an expired message when it is about to
+/// hand it out.
 const ROUNDS_MAX: usize = 5;
 
 #[derive(clap::Args)]
@@ -97,8 +95,9 @@ impl From<Stop> for Failure {
 impl Command {
     pub fn run(self) -> Result<(), Failure> {
         block_on(async {
-            let mut target = Target::reach(&self.remote)?;
+            // In this order, since an earlier run may write notes for as long as it is connected to Classic.
             let mut classic = Classic::reach(&self.source).await?;
+            let mut target = Target::reach(&self.remote)?;
             let mut report = Report { dry_run: self.dry_run, ..Report::default() };
             let outcome = self.work(&mut classic, &mut target, &mut report).await;
             if outcome.is_ok() || !report.rows.is_empty() {
@@ -139,7 +138,7 @@ impl Command {
             let progress = Progress::new(total, places.len());
             for round in 1..=ROUNDS_MAX {
                 let mut mover = Mover { classic, target, ledger: &mut ledger, progress: &progress };
-                if !mover.round(&places, report, round == ROUNDS_MAX).await? {
+                if !mover.round(&places, report, round == ROUNDS_MAX).await? && round > 1 {
                     break;
                 }
                 places = self.places(classic, report).await?;
@@ -157,6 +156,7 @@ impl Command {
         let survey = classic.survey().await?;
         let mut places = survey.subscriptions;
         report.other_clients = survey.other_clients;
+        report.passes_over |= survey.queues.is_err() || survey.unlisted_subscriptions.is_some();
         match survey.queues {
             Ok(queues) => places.extend(queues),
             Err(cause) => {
@@ -171,6 +171,7 @@ impl Command {
         if self.include.is_empty() || self.include.iter().any(|it| it.kind == DestinationKind::Topic) {
             report.problems.extend(survey.unlisted_subscriptions);
         }
+        report.passes_over |= !places.iter().all(|place| self.wants(&place.destination));
         places.retain(|place| self.wants(&place.destination));
         Ok(places)
     }
@@ -182,14 +183,14 @@ impl Command {
         places: &[Place],
         report: &mut Report,
     ) -> Result<(), Failure> {
-        let (sizes, mut peek) = (self.jolokia.sizes()?, Peek::default());
+        let sizes = self.jolokia.sizes()?;
         for place in places {
             let row = report.row(place);
             match sizes.as_ref().and_then(|sizes| sizes.get(&place.name.to_string())) {
                 Some(&messages) => row.left = Some(Size { messages, exact: true }),
                 None if row.left.is_some() => {}
-                None => match peek.count(classic, place).await {
-                    Ok(size) => row.left = Some(size),
+                None => match classic.at(place, async |client| Ok(peek::count(client, place).await?)).await {
+                    Ok(messages) => row.left = Some(Size { messages, exact: false }),
                     Err(Stop::Place(why)) => drop(row.obstacle.get_or_insert(why)),
                     Err(Stop::Run(failure)) => return Err(failure),
                 },
@@ -199,15 +200,16 @@ impl Command {
                 report.rows.remove(&place.name.to_string());
             }
         }
-        let client = classic.client().await?;
-        let mut scheduled = BTreeMap::new();
-        let count = |to: Destination| *scheduled.entry(to).or_insert(0_u64) += 1;
-        if let Err(error) = client.scheduled(count).await {
-            report.problems.insert(format!("Classic's scheduled messages could not be listed: {error}"));
+        report.settle_counts();
+        match classic.scheduled().await {
+            Ok(scheduled) => {
+                report.scheduled = scheduled.into_iter().filter(|(to, _)| self.wants(to)).collect()
+            }
+            Err(why) => drop(
+                report.problems.insert(format!("Classic's scheduled messages could not be listed: {why}")),
+            ),
         }
-        scheduled.retain(|to, _| self.wants(to));
-        report.scheduled = scheduled;
-        if let branches @ 1.. = client.prepared_branches().await? {
+        if let branches @ 1.. = classic.client().await?.prepared_branches().await? {
             report.problems.insert(format!(
                 "prepared XA transactions on Classic hide their messages, and there are {branches}; let their \
                  transaction manager end them"

@@ -11,8 +11,8 @@ use tokio::time::timeout;
 
 use super::classic::{Classic, Place};
 use super::ledger::{self, Ledger, Note, Ticket};
-use super::peek::{self, Size};
-use super::report::{Report, Row};
+use super::peek;
+use super::report::{Report, Row, Size};
 use super::target::Target;
 use super::{Progress, Stop};
 use crate::archive;
@@ -52,7 +52,7 @@ impl Mover<'_, '_, '_> {
                 let mut visit = Visit { place, target, ledger, progress, row, next: Visit::first_ticket() };
                 match visit.run(classic).await {
                     Ok(()) if is_last && row.taken > before => row.obstacle = Some(STILL_FED.to_owned()),
-                    Ok(()) => row.left = Some(Size { messages: 0, exact: true }),
+                    Ok(()) => row.left = Some(Size { messages: 0, exact: false }),
                     Err(Stop::Place(why)) => row.obstacle = Some(why),
                     Err(Stop::Run(failure)) => return Err(failure),
                 }

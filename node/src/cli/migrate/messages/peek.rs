@@ -1,56 +1,28 @@
-//! Counts what a queue or a subscription holds by looking at its messages, since OpenWire has no way to ask.
+//! Looks at the first messages of a queue or a subscription, since OpenWire has no way to ask how many it holds.
 
 use ferrymq_core::command::Subscription;
 use ferrymq_openwire::client::{Client, ClientError};
 
-use super::Stop;
-use super::classic::{Classic, Place};
+use super::classic::Place;
 
-const WINDOW: u16 = 1000;
-/// What Classic shows a browser of a queue that has a policy entry, unless that says otherwise.
-const BROWSE_PAGE: u64 = 400;
-/// What is looked at stays in Classic's memory, at its size and about a KiB more. Past this much, counting stops.
-const LOOKED_BYTES_MAX: usize = 256 << 20;
+/// What Classic loads from its store at a time. It goes on loading while a browser stays, and keeps it all: browsing
+/// two long queues to their ends fills its memory, which stops every producer.
+const PAGE: u16 = 200;
 
-#[derive(Clone, Copy)]
-pub struct Size {
-    pub messages: u64,
-    /// Otherwise there may be more.
-    pub exact: bool,
-}
-
-#[derive(Default)]
-pub struct Peek {
-    looked_bytes: usize,
-}
-
-impl Peek {
-    pub async fn count(&mut self, classic: &mut Classic<'_>, place: &Place) -> Result<Size, Stop> {
-        classic.at(place, async |client| Ok(self.look(client, place).await?)).await
+/// How many messages there are at least. A subscription cannot be browsed, so its messages are taken and given back.
+pub async fn count(client: &Client, place: &Place) -> Result<u64, ClientError> {
+    let browser = place.is_queue();
+    let mut consumer = client.consume_in_step(Subscription { browser, ..place.consumer(PAGE) }).await?;
+    let mut messages = 0;
+    while messages < PAGE {
+        let next = if browser { consumer.next().await? } else { consumer.try_next()? };
+        if next.is_none() {
+            break;
+        }
+        messages += 1;
     }
-
-    /// A subscription cannot be browsed, so its messages are taken and given back.
-    async fn look(&mut self, client: &Client, place: &Place) -> Result<Size, ClientError> {
-        let browser = place.is_queue();
-        let mut consumer = client.consume_in_step(Subscription { browser, ..place.consumer(WINDOW) }).await?;
-        let mut messages = 0;
-        let is_through = loop {
-            let next = if browser { consumer.next().await? } else { consumer.try_next()? };
-            let Some(received) = next else { break true };
-            messages += 1;
-            self.looked_bytes += received.message.body.len() + 1024;
-            if self.looked_bytes > LOOKED_BYTES_MAX {
-                break false;
-            } else if browser {
-                consumer.ack(&received, None).await?;
-            } else if messages % u64::from(WINDOW) == 0 {
-                consumer.hold(&received, WINDOW).await?;
-                client.round_trip().await?;
-            }
-        };
-        consumer.give_back().await?;
-        Ok(Size { messages, exact: is_through && !(browser && messages == BROWSE_PAGE) })
-    }
+    consumer.give_back().await?;
+    Ok(messages.into())
 }
 
 /// Of a queue. What this client holds counts too.

@@ -6,9 +6,15 @@ use ferrymq_core::Destination;
 use serde_json::{Value, json};
 
 use super::classic::Place;
-use super::peek::Size;
 use crate::cli::Failure;
 use crate::cli::output::{Format, plain, table};
+
+#[derive(Clone, Copy)]
+pub struct Size {
+    pub messages: u64,
+    /// Otherwise there may be more.
+    pub exact: bool,
+}
 
 #[derive(Default)]
 pub struct Row {
@@ -25,7 +31,7 @@ pub struct Row {
 
 impl Row {
     pub fn is_drained(&self) -> bool {
-        self.obstacle.is_none() && self.left.is_some_and(|left| left.messages == 0)
+        self.obstacle.is_none() && self.left.is_some_and(|left| left.exact && left.messages == 0)
     }
 }
 
@@ -38,6 +44,8 @@ pub struct Report {
     /// Those that are not about one place.
     pub problems: BTreeSet<String>,
     pub other_clients: usize,
+    /// Whether Classic may have queues or subscriptions that have no row.
+    pub passes_over: bool,
 }
 
 impl Report {
@@ -45,11 +53,20 @@ impl Report {
         self.rows.entry(place.name.to_string()).or_default()
     }
 
+    /// While one backlog fills Classic's memory, it shows too little of the others, or nothing. So a place that looks
+    /// empty is known to be so only if all do.
+    pub fn settle_counts(&mut self) {
+        let looks_empty = |row: &Row| row.left.is_some_and(|left| left.messages == 0);
+        if !self.passes_over && self.rows.values().all(looks_empty) {
+            self.rows.values_mut().filter_map(|row| row.left.as_mut()).for_each(|left| left.exact = true);
+        }
+    }
+
     fn not_moved(&self) -> Vec<String> {
         let places = self.rows.iter().filter_map(|(name, row)| match (&row.obstacle, row.left) {
             (Some(why), _) => Some(format!("{name}: {why}")),
             (None, Some(Size { messages: left @ 1.., .. })) if !self.dry_run => {
-                Some(format!("{name}: Classic still counts {left}, and has handed out no more"))
+                Some(format!("{name}: Classic still counts {left} and hands out no more, as when another backlog fills its memory"))
             }
             _ => None,
         });
@@ -106,9 +123,7 @@ impl Report {
             table(["DESTINATION", "TAKEN", "STORED", "STORED EARLIER", "ON CLASSIC", "ON FERRYMQ"], lines)
         }];
         if is_bound(&total) {
-            parts.push(
-                "A + marks what was not counted to the end; --from-jolokia gives exact counts.".to_owned(),
-            );
+            parts.push("A + means at least so many; --from-jolokia gives exact counts.".to_owned());
         }
         let not_moved = String::from_iter(self.not_moved().iter().map(|line| format!("\n  {}", plain(line))));
         if !not_moved.is_empty() {
