@@ -15,7 +15,8 @@ import org.apache.activemq.store.kahadb.KahaDBPersistenceAdapter;
 /** A real Classic broker on KahaDB, which lets the test act at the moment of a commit. */
 class Source {
     static final String USER = "system", PASSWORD = "pass word";
-    static final long MEMORY_BYTES = 64 << 20;
+    /** Enough for the largest backlog: a full Classic would not let itself be filled. */
+    static final long MEMORY_BYTES = 512 << 20;
 
     interface Hook { void run() throws Exception; }
 
