@@ -98,7 +98,9 @@ class Pod:
     def _furnish(self) -> None:
         for folder in ["proc", "etc", "sys/fs/cgroup"]:
             (self.root / folder).mkdir(parents=True)
-        (self.root / "sys/fs/cgroup/memory.max").write_text(str(quantity(self.container["resources"]["limits"]["memory"])))
+        (self.root / "sys/fs/cgroup/memory.max").write_text(
+            str(quantity(self.container["resources"]["limits"]["memory"]))
+        )
         own = f"{self.name}.{self.spec['subdomain']}.{self.namespace}.{DOMAIN}"
         (self.root / "etc/hosts").write_text(f"127.0.0.1 localhost\n{self.host.address} {own} {self.name}\n")
         (self.root / "etc/resolv.conf").write_text(f"{self.host.resolv_conf.read_text()}options ndots:5\n")
@@ -108,7 +110,10 @@ class Pod:
             volume = volumes[mount["name"]]
             if claim := volume.get("persistentVolumeClaim"):
                 claims = f"/api/v1/namespaces/{self.namespace}/persistentvolumeclaims"
-                source = self.kubelet.network.folder / self.api.call("GET", f"{claims}/{claim['claimName']}")["spec"]["volumeName"]
+                source = (
+                    self.kubelet.network.folder
+                    / self.api.call("GET", f"{claims}/{claim['claimName']}")["spec"]["volumeName"]
+                )
                 os.chown(source, 0, self.ids["fsGroup"])
                 source.chmod(0o2775)
             else:
@@ -123,7 +128,7 @@ class Pod:
 
     def _project(self, volume: Object) -> Path:
         """Brings a projected volume up to date as a kubelet does: by swapping one link."""
-        folder, files = Path(f"{self.root}-{volume['name']}"), {}
+        folder, files = Path(f"{self.root}-{volume['name']}"), dict[str, bytes]()
         for source in volume["projected"]["sources"]:
             if wanted := source.get("configMap"):
                 texts = self.api.call("GET", f"/api/v1/namespaces/{self.namespace}/configmaps/{wanted['name']}")
@@ -148,7 +153,7 @@ class Pod:
 
     def _watch(self, process: subprocess.Popen[bytes]) -> None:
         """Probes the container until it ends or the pod is deleted."""
-        due, failures = dict.fromkeys(["readinessProbe", "livenessProbe"], 0.0), {}
+        due, failures = dict.fromkeys(["readinessProbe", "livenessProbe"], 0.0), dict[str, int]()
         while process.poll() is None and self.deadline is None:
             for kind in [kind for kind, at in due.items() if at < time.monotonic()]:
                 probe = self.container[kind]
@@ -175,7 +180,9 @@ class Pod:
             # A kubelet checks no certificate.
             unchecked = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             unchecked.check_hostname, unchecked.verify_mode = False, ssl.CERT_NONE
-            connection = http.client.HTTPSConnection(self.host.address, port, timeout=connection.timeout, context=unchecked)
+            connection = http.client.HTTPSConnection(
+                self.host.address, port, timeout=connection.timeout, context=unchecked
+            )
         try:
             connection.request("GET", get["path"])
             return 200 <= connection.getresponse().status < 400
@@ -188,7 +195,9 @@ class Pod:
         if not self.process or self.process.poll() is not None:
             return
         assert self.deadline is not None
-        time.sleep(max(0, min(self.container["lifecycle"]["preStop"]["sleep"]["seconds"], self.deadline - time.monotonic())))
+        time.sleep(
+            max(0, min(self.container["lifecycle"]["preStop"]["sleep"]["seconds"], self.deadline - time.monotonic()))
+        )
         self.signal(signal.SIGTERM)
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(max(2, self.deadline - time.monotonic()))
@@ -198,7 +207,12 @@ class Pod:
     def _report(self, phase: str, ready: bool) -> None:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         condition = {"type": "Ready", "status": str(ready), "lastTransitionTime": now}
-        status = {"phase": phase, "podIP": self.host.address, "podIPs": [{"ip": self.host.address}], "conditions": [condition]}
+        status = {
+            "phase": phase,
+            "podIP": self.host.address,
+            "podIPs": [{"ip": self.host.address}],
+            "conditions": [condition],
+        }
         self.api.call("PATCH", f"{self.path}/status", {"metadata": {"uid": self.uid}, "status": status})
         self.ready = ready
 
@@ -215,7 +229,9 @@ class Kubelet:
         self.names_cached = 0.0
         self._true_at: dict[str, float] = {}
         default = {"name": STORAGE_CLASS, "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}}
-        api.call("POST", "/apis/storage.k8s.io/v1/storageclasses", {"metadata": default, "provisioner": "rig.test/folders"})
+        api.call(
+            "POST", "/apis/storage.k8s.io/v1/storageclasses", {"metadata": default, "provisioner": "rig.test/folders"}
+        )
         in_background(self._run)
 
     def add_machine(self) -> str:
@@ -270,10 +286,10 @@ class Kubelet:
             if (address := service["spec"]["clusterIP"]) != "None":
                 names["{name}.{namespace}.".format(**service["metadata"]) + DOMAIN] = [address]
         for part in self.api.items("/apis/discovery.k8s.io/v1/endpointslices"):
-            service = f"{part['metadata']['labels']['kubernetes.io/service-name']}.{part['metadata']['namespace']}"
+            parent = f"{part['metadata']['labels']['kubernetes.io/service-name']}.{part['metadata']['namespace']}"
             for endpoint in part["endpoints"] or []:
                 if "hostname" in endpoint and endpoint["conditions"]["ready"]:
-                    names[f"{endpoint['hostname']}.{service}.{DOMAIN}"] = endpoint["addresses"]
+                    names[f"{endpoint['hostname']}.{parent}.{DOMAIN}"] = endpoint["addresses"]
         for name, cached in self.network.names.items():
             if names.get(name) == cached:
                 self._true_at[name] = now

@@ -88,7 +88,9 @@ class Site:
     def voters(self) -> dict[str, str]:
         return {member["name"]: member["id"] for member in self.ask("cluster", "members") if member["voter"]}
 
-    def traffic(self, command: str, count: int, *words: Word, name: str = "ferrymq", scheme: str = "tcp", user: str = "app") -> str:
+    def traffic(
+        self, command: str, count: int, *words: Word, name: str = "ferrymq", scheme: str = "tcp", user: str = "app"
+    ) -> str:
         """`ferrymq producer` or `consumer`, through the clients' Service."""
         url = f"failover:({scheme}://{name}.{NAMESPACE}.svc:61616)"
         login = ["--user", user, "--password", self.password(user, name)]
@@ -104,7 +106,7 @@ class Site:
         login = f"jms.userName=app&jms.password={self.password('app')}&jms.checkForDuplicates=false"
         url = f"failover:(tcp://ferrymq.{NAMESPACE}.svc:61616)?{login}"
         self.client.log.write_text("")
-        driver, report = self.client.start(LOAD, *words, "--url", url), {}
+        driver, report = self.client.start(LOAD, *words, "--url", url), Object()
         wait_for("the load", lambda: "measuring" in self.client.log.read_text() or driver.poll() is not None)
         yield report
         ended = time.time() * 1000
@@ -144,7 +146,7 @@ def chart(site: Site) -> None:
     ]:
         refused(reason, helm, "template", "ferrymq", CHART, "--set", setting)
     passed("mistakes in the values are refused")
-    options = ["--values", REPOSITORY / "tests/deploy/every-option.yaml"]
+    options: list[Word] = ["--values", REPOSITORY / "tests/deploy/every-option.yaml"]
     kubectl("apply", "--dry-run=server", "-f", "-", stdin=helm("template", "every-option", CHART, *options))
     passed("the API server takes every option, under the restricted Pod Security Standard")
     files = site.folder / "every-option"
@@ -266,11 +268,17 @@ def bridges(site: Site) -> None:
     trusted = site.folder / "both.pem"
     over_tls = site.folder / "orders.yaml"
     over_tls.write_text((EXAMPLES / "orders.yaml").read_text().replace("grpc://", "grpcs://"))
-    for release, values in [("hub", [EXAMPLES / "hub.yaml"]), ("orders", [over_tls, "--set=tls.bridgesCaSecret=hub-tls"])]:
+    releases: list[tuple[str, list[Word]]] = [
+        ("hub", [EXAMPLES / "hub.yaml"]),
+        ("orders", [over_tls, "--set=tls.bridgesCaSecret=hub-tls"]),
+    ]
+    for release, values in releases:
         certs = site.folder / f"{release}-certs"
         run(site.binary, "certs", "init", "--dir", certs, "--broker", release, f"all={release}-ferrymq.{NAMESPACE}.svc")
         files = {"tls.crt": f"{release}-all.pem", "tls.key": f"{release}-all.key", "ca.crt": "ca.pem"}
-        kubectl("create", "secret", "generic", f"{release}-tls", *(f"--from-file={k}={certs / v}" for k, v in files.items()))
+        kubectl(
+            "create", "secret", "generic", f"{release}-tls", *(f"--from-file={k}={certs / v}" for k, v in files.items())
+        )
         site.install(f"--set=tls.existingSecret={release}-tls", "--values", *values, release=release)
         with trusted.open("a") as both:
             both.write((certs / "ca.pem").read_text())
@@ -284,7 +292,13 @@ def drill(site: Site) -> None:
     site.install()
     # Its commands need the API server, which is here, and it needs the pods' names, which the hosts' name server has.
     run("mount", "--bind", site.client.resolv_conf, "/etc/resolv.conf")
-    target = ["--target", REPOSITORY / "chaos/targets/kubectl.toml", "--yes", "--out", site.folder / "drill"]
+    target: list[Word] = [
+        "--target",
+        REPOSITORY / "chaos/targets/kubectl.toml",
+        "--yes",
+        "--out",
+        site.folder / "drill",
+    ]
     for name in ["kill-master", "kill-standby", "kill-all", "rolling-restart"]:
         words = [site.options.chaos, "run", name, *target, "--duration", "10s", "--rate", "100"]
         print(run(*words, env=os.environ | {"FERRYMQ_PASSWORD": site.password("admin")}), end="")
@@ -307,14 +321,21 @@ def roll(site: Site) -> None:
         assert [pod.process and pod.process.returncode for pod in old] == [0, 0, 0]
         assert [report[count] for count in ["lost", "duplicates_unflagged", "out_of_order"]] == [0, 0, 0], report
         gaps.append(report["max_confirm_gap_ms"])
-        passed(f"a rolling restart of {seconds:.0f} s lost none of {report['confirmed']}; longest gap {gaps[-1]:.0f} ms")
+        passed(
+            f"a rolling restart of {seconds:.0f} s lost none of {report['confirmed']}; longest gap {gaps[-1]:.0f} ms"
+        )
         if gaps[-1] > GAP_MS_MAX:
             logged = [f"{pod.name} {line}" for pod in old for line in pod.host.log.read_text().splitlines()]
-            print(*sorted((line for line in logged if "listening for" not in line), key=lambda it: it.split()[1]), sep="\n")
+            print(
+                *sorted((line for line in logged if "listening for" not in line), key=lambda it: it.split()[1]),
+                sep="\n",
+            )
         for pod in old:
             pod.host.log.write_text("")
     verdict = "met" if max(gaps) <= GAP_MS_MAX else "MISSED"
-    print(f"longest gap: median {median(gaps):.0f} ms, worst {max(gaps):.0f} ms; the aim of {GAP_MS_MAX} ms is {verdict}")
+    print(
+        f"longest gap: median {median(gaps):.0f} ms, worst {max(gaps):.0f} ms; the aim of {GAP_MS_MAX} ms is {verdict}"
+    )
 
 
 def memory(site: Site) -> None:
