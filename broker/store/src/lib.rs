@@ -28,6 +28,7 @@ mod meters;
 mod parity;
 mod positions;
 mod read;
+mod recent;
 mod record;
 mod recovery;
 mod reserve;

@@ -119,13 +119,18 @@ fn prepare(shared: &Shared, Order { number, capacity, fill }: Order) -> Result<S
     shared.disk.sync()?;
     let data = shared.catalog.lock().register(FileId::segment(number), PREAMBLE_BYTES);
     if fill && shared.disk.free_bytes()? > shared.config.min_free_bytes.saturating_add(2 * capacity) {
-        let zeros = vec![0; FILL_STEP_BYTES as usize];
         while data.size() < capacity && !shared.spares.should_hurry() {
-            let step = FILL_STEP_BYTES.min(capacity - data.size());
-            file.write(data.size(), &zeros[..step as usize])?;
+            fill_step(&file, &data, capacity)?;
             file.sync()?;
-            data.set_size(data.size() + step);
         }
     }
     Ok(Spare { file, data, capacity })
+}
+
+/// Lengthens a segment that is shorter than `capacity` with zeros.
+pub(crate) fn fill_step(file: &File, data: &DataFile, capacity: u64) -> Result<()> {
+    let step = FILL_STEP_BYTES.min(capacity - data.size());
+    file.write(data.size(), &vec![0; step as usize])?;
+    data.set_size(data.size() + step);
+    Ok(())
 }

@@ -3,17 +3,16 @@
 //! Changes take effect here at once and queue for the writer. The newest entries stay in memory: all that are
 //! unflushed, and as many more as the cache has room for.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use ferrymq_log::BodyId;
-use rustc_hash::FxHashMap;
 
 use crate::entry::{Detail, Entry, Point};
 use crate::error::{Error, Result};
 use crate::positions::{Position, Positions};
+use crate::recent::Recent;
 
 /// Keeps every offset in a segment within 32 bits.
 const ENTRY_BYTES_MAX: u64 = 1 << 30;
@@ -48,9 +47,7 @@ pub(crate) struct Tail {
     /// Why no more work is taken.
     pub stopped: Option<Error>,
     /// Consecutive entries up to the last one. Purged ones linger for the sake of their bodies.
-    recent: VecDeque<Arc<Entry>>,
-    recent_bytes: u64,
-    bodies: FxHashMap<BodyId, Bytes>,
+    recent: Recent,
     unflushed_entries: usize,
     pub unflushed_bytes: u64,
 }
@@ -70,9 +67,7 @@ impl Tail {
             synced,
             queue: Vec::new(),
             stopped: None,
-            recent: VecDeque::new(),
-            recent_bytes: 0,
-            bodies: FxHashMap::default(),
+            recent: Recent::default(),
             unflushed_entries: 0,
             unflushed_bytes: 0,
         }
@@ -97,13 +92,10 @@ impl Tail {
             }
         }
         for entry in entries.into_iter().map(Arc::new) {
-            let weight = entry.weight(Detail::Whole);
             self.indexes.end += 1;
-            self.recent_bytes += weight;
-            self.unflushed_bytes += weight;
+            self.unflushed_bytes += entry.weight(Detail::Whole);
             self.unflushed_entries += 1;
-            self.bodies.extend(entry.bodies().iter().cloned());
-            self.recent.push_back(entry.clone());
+            self.recent.push(entry.clone());
             self.queue.push(Op::Append(entry));
         }
         Ok(())
@@ -113,10 +105,7 @@ impl Tail {
         let from = from.max(self.indexes.start);
         if from < self.indexes.end {
             self.indexes.end = from;
-            while let Some(entry) = self.recent.back().filter(|entry| entry.index >= from).cloned() {
-                self.recent.pop_back();
-                self.uncache(&entry);
-            }
+            self.recent.cut(from);
             self.queue.push(Op::Cut(from));
         }
     }
@@ -128,9 +117,7 @@ impl Tail {
         let next = through.index + 1;
         if next > self.indexes.end || self.indexes.is_empty() {
             self.indexes = next..next;
-            self.recent.clear();
-            self.bodies.clear();
-            self.recent_bytes = 0;
+            self.recent = Recent::default();
         }
         self.indexes.start = self.indexes.start.max(next);
         self.purged = Some(through.clone());
@@ -142,29 +129,16 @@ impl Tail {
     pub fn flushed(&mut self, entries: &[Arc<Entry>], cache_bytes: u64) -> Vec<Arc<Entry>> {
         self.unflushed_entries -= entries.len();
         self.unflushed_bytes -= entries.iter().map(|entry| entry.weight(Detail::Whole)).sum::<u64>();
-        let mut evicted = Vec::new();
-        while self.recent_bytes > cache_bytes && self.recent.len() > self.unflushed_entries {
-            let entry = self.recent.pop_front().expect("the cache is not empty");
-            self.uncache(&entry);
-            evicted.push(entry);
-        }
-        evicted
-    }
-
-    fn uncache(&mut self, entry: &Entry) {
-        self.recent_bytes -= entry.weight(Detail::Whole);
-        for (id, _) in entry.bodies() {
-            self.bodies.remove(id);
-        }
+        self.recent.evict(cache_bytes, self.unflushed_entries)
     }
 
     pub fn body(&self, id: BodyId) -> Option<Bytes> {
-        self.bodies.get(&id).cloned()
+        self.recent.body(id).cloned()
     }
 
     fn source(&self, index: u64) -> Source {
-        match self.recent.front().and_then(|first| index.checked_sub(first.index)) {
-            Some(distance) => Source::Memory(self.recent[distance as usize].clone()),
+        match self.recent.get(index) {
+            Some(entry) => Source::Memory(entry.clone()),
             None => Source::Disk(self.durable.get(index).expect("only durable entries leave memory").clone()),
         }
     }

@@ -23,11 +23,13 @@ use crate::manifest;
 use crate::positions::Step;
 use crate::record::{self, Record, Site};
 use crate::shared::{Ended, Shared};
-use crate::spare::Order;
+use crate::spare::{self, Order};
 use crate::tail::{Done, Op};
 
 /// With groups this large the disk's bandwidth is the limit, and filling a spare would halve it.
 const BULK_GROUP_BYTES: u64 = 128 << 10;
+/// A group below this size costs less to sync than the file's new length does.
+const SMALL_GROUP_BYTES: u64 = 32 << 10;
 /// Consumers write bodies too, for dead letters. A group with no more than this may use up the reserve.
 const AMENDMENT_BYTES_MAX: u64 = 16 << 10;
 
@@ -221,6 +223,15 @@ impl Writer {
         Ok(())
     }
 
+    /// In a segment that was left unfilled, spares the next small groups a change of the file's length.
+    fn fill_ahead(&mut self) -> Result<()> {
+        let Self { shared, segment, .. } = self;
+        if segment.end >= segment.data.size() && segment.end < segment.capacity && !shared.is_full() {
+            spare::fill_step(&segment.file, &segment.data, segment.capacity)?;
+        }
+        Ok(())
+    }
+
     /// Makes the group durable, then findable, then answers those who wait.
     fn commit(&mut self) -> Result<()> {
         let bytes = self.group.bytes;
@@ -229,6 +240,9 @@ impl Writer {
             return Ok(());
         }
         self.write()?;
+        if bytes < SMALL_GROUP_BYTES {
+            self.fill_ahead()?;
+        }
         let began = Instant::now();
         self.segment.file.sync()?;
         self.shared.config.meters.sync_seconds.observe(began.elapsed().as_secs_f64());
