@@ -24,6 +24,7 @@ mod machine;
 mod mastership;
 mod membership;
 mod network;
+mod pace;
 mod pipeline;
 mod progress;
 mod recovery;
@@ -60,6 +61,7 @@ use self::log::LogStore;
 use self::machine::StateMachine;
 use self::mastership::Transfer;
 use self::network::Network;
+use self::pace::Pace;
 pub use self::recovery::{Recovery, RecoveryError};
 use self::retention::Retention;
 pub use self::settings::{Settings, Timeouts};
@@ -140,13 +142,14 @@ impl Node {
         gate.set_broker_id(store.broker_id().unwrap_or_default());
         let (view, retention) = (View::new(id), Arc::new(Retention::default()));
         let master = view.master.subscribe();
-        let full = Arc::<room::FullMembers>::default();
+        let (full, pace) = (Arc::<room::FullMembers>::default(), Arc::<Pace>::default());
         let network = Network {
             gate: gate.clone(),
             timeouts,
             master,
             retention: retention.clone(),
             full: full.clone(),
+            pace: pace.clone(),
             vote_links: Arc::default(),
             store: store.clone(),
         };
@@ -175,6 +178,7 @@ impl Node {
             timeouts,
             view,
             retention,
+            pace,
             joining: Mutex::new(()),
             changing: Mutex::new(()),
             called_by: None.into(),
@@ -184,7 +188,7 @@ impl Node {
         });
         // Raft publishes its first metrics before it takes a request.
         shared.raft.is_initialized().await.ok();
-        shared.brief_gate(&shared.metrics());
+        shared.note_members(&shared.metrics());
         let (offers, incoming) = mpsc::channel(OFFERS_MAX);
         let keep_bytes = retention::keep_bytes(&config);
         shared.spawn(service::serve(shared.clone(), listener, offers));
@@ -303,6 +307,7 @@ struct Shared {
     timeouts: Timeouts,
     view: View,
     retention: Arc<Retention>,
+    pace: Arc<Pace>,
     joining: Mutex<()>,
     /// Held while the membership is changed.
     changing: Mutex<()>,
@@ -346,10 +351,11 @@ impl Shared {
     }
 
     /// Tells the gate what calls to peers need to know.
-    fn brief_gate(&self, metrics: &Metrics) {
+    fn note_members(&self, metrics: &Metrics) {
         let seats = metrics.membership_config.nodes();
         self.gate.set_members(seats.map(|(_, seat)| (seat.name.clone(), seat.address.clone())).collect());
         self.gate.has_log.store(self.has_log(), Relaxed);
+        self.pace.set_voters(metrics.membership_config.voter_ids().filter(|&id| id != metrics.id));
     }
 
     /// A node without a log belongs to whichever broker first calls it by its id, even after an earlier one whose

@@ -27,6 +27,7 @@ use tonic::Status;
 
 use super::link::{Link, stalled};
 use super::machine::{Image, Snapshot};
+use super::pace::Pace;
 use super::retention::Retention;
 use super::room::{self, FullMembers};
 use super::types::{Seat, Types, Vote};
@@ -47,6 +48,7 @@ pub(super) struct Network {
     pub master: watch::Receiver<Option<Master>>,
     pub retention: Arc<Retention>,
     pub full: Arc<FullMembers>,
+    pub pace: Arc<Pace>,
     pub store: Store,
     /// By member: the link on which it last answered a vote, and when.
     pub vote_links: Arc<Mutex<BTreeMap<u64, (Link, Instant)>>>,

@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 
 use ferrymq_proto::peer as wire;
+use futures_util::future::OptionFuture;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use openraft::LogIdOptionExt;
@@ -20,9 +21,12 @@ use tonic::Status;
 use super::codec;
 use super::link::{Link, WINDOW_BYTES, stalled};
 use super::network::Network;
+use super::pace::SPARE_PAUSE;
 use super::types::Types;
 
 const REQUESTS_IN_FLIGHT_MAX: usize = 64;
+/// A spare member gets no pause after a request of this size, so none limits how fast it catches up.
+const BULK_BYTES: usize = 256 << 10;
 
 /// Sends the member `id` `first` and then `rest`, and yields the replies. The stream ends after its first error.
 pub(super) fn replicate<'a>(
@@ -46,6 +50,8 @@ pub(super) fn replicate<'a>(
         bytes_in_flight: 0,
         progressed: Instant::now(),
         matched_to: None,
+        is_spare: false,
+        paused_until: None,
     };
     pipeline.send(first);
     let replies = stream::try_unfold(pipeline, |mut pipeline| async move {
@@ -65,12 +71,19 @@ struct Pipeline<'a, S> {
     /// `None` once `input` has ended.
     requests: Option<mpsc::Sender<wire::AppendRequest>>,
     replies: BoxStream<'static, Result<wire::AppendReply, Status>>,
-    /// The size of each request that has no reply yet.
-    in_flight: VecDeque<usize>,
+    in_flight: VecDeque<Unanswered>,
     bytes_in_flight: usize,
     progressed: Instant,
     /// The first index that the peer has not confirmed, once it has replied.
     matched_to: Option<u64>,
+    is_spare: bool,
+    /// Only while the member is spare.
+    paused_until: Option<Instant>,
+}
+
+struct Unanswered {
+    bytes: usize,
+    first_index: u64,
 }
 
 impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
@@ -81,30 +94,35 @@ impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
         loop {
             let room =
                 self.in_flight.len() < REQUESTS_IN_FLIGHT_MAX && self.bytes_in_flight < WINDOW_BYTES as usize;
+            let may_send = room && self.requests.is_some() && self.paused_until.is_none();
+            let stalls_at = (!self.in_flight.is_empty()).then(|| self.progressed + self.link.stall);
+            let alarm = OptionFuture::from(self.paused_until.or(stalls_at).map(sleep_until));
             tokio::select! {
                 biased;
                 reply = self.replies.try_next() => return self.take_reply(reply?),
-                request = self.input.next(), if room && self.requests.is_some() => match request {
+                request = self.input.next(), if may_send => match request {
                     // It would only announce a commit, as the next append or heartbeat does anyway. Leaving it out
                     // halves the messages of a lone synchronous send.
                     Some(request) if request.entries.is_empty() => {}
                     Some(request) => self.send(request),
                     None => self.requests = None,
                 },
-                () = sleep_until(self.progressed + self.link.stall), if !self.in_flight.is_empty() => {
-                    return Err(stalled());
+                Some(()) = alarm => {
+                    self.paused_until.take().ok_or_else(stalled)?;
                 }
             }
         }
     }
 
     fn send(&mut self, request: AppendEntriesRequest<Types>) {
+        let first_index = request.prev_log_id.next_index();
         let request = codec::write_append(request);
         if self.in_flight.is_empty() {
             self.progressed = Instant::now();
         }
         let bytes = request.encoded_len();
-        self.in_flight.push_back(bytes);
+        self.in_flight.push_back(Unanswered { bytes, first_index });
+        self.paused_until = (self.is_spare && bytes < BULK_BYTES).then(|| Instant::now() + SPARE_PAUSE);
         self.bytes_in_flight += bytes;
         if let Some(requests) = &self.requests {
             // There is room for all that may be in flight. If the call has ended, `replies` says why.
@@ -118,15 +136,24 @@ impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
     ) -> Result<Option<AppendResult<Types>>, Status> {
         match (reply, self.in_flight.pop_front()) {
             (None, None) if self.requests.is_none() => Ok(None),
-            (Some(reply), Some(bytes)) => {
+            (Some(reply), Some(Unanswered { bytes, first_index })) => {
                 self.network.full.note(self.id, reply.full_disk);
                 let reply = codec::read_append_reply(reply)?;
                 self.bytes_in_flight -= bytes;
                 self.progressed = Instant::now();
                 self.matched_to = reply.as_ref().ok().map(LogIdOptionExt::next_index);
+                self.is_spare =
+                    self.matched_to.is_some_and(|next| self.network.pace.note(self.id, first_index, next));
+                self.paused_until = self.paused_until.filter(|_| self.is_spare);
                 Ok(Some(reply))
             }
             _ => Err(Status::unavailable("the peer's replies do not match the requests")),
         }
+    }
+}
+
+impl<S> Drop for Pipeline<'_, S> {
+    fn drop(&mut self) {
+        self.network.pace.forget(self.id);
     }
 }

@@ -188,7 +188,7 @@ pub(super) async fn observe(shared: Arc<Shared>) {
             Ok(()) = server.changed() => 0,
         };
         let metrics = shared.metrics();
-        shared.brief_gate(&metrics);
+        shared.note_members(&metrics);
         let known = view.master.borrow().as_ref().map(leader_of);
         match known {
             Some(leader) if metrics.vote.leader_id > leader => {
