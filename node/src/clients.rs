@@ -22,6 +22,11 @@ use crate::config::{Address, Listen};
 use crate::listener::{self, Admission, BindError};
 use crate::tls::Tls;
 
+/// A client's own socket or a relayed one, so that each gateway is compiled once.
+trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
+
 #[derive(Clone, Copy)]
 enum Protocol {
     OpenWire,
@@ -183,7 +188,7 @@ impl Clients {
                 let (clients, client) = (self.clone(), offer.client().clone());
                 tokio::spawn(async move {
                     if let Ok(stream) = offer.accept().await {
-                        clients.serve(protocol, stream, client).await;
+                        clients.serve(protocol, Box::new(stream), client).await;
                     }
                     drop(place);
                 });
@@ -194,9 +199,9 @@ impl Clients {
     async fn take(&self, protocol: Protocol, stream: TcpStream, peer: SocketAddr, relay: Option<Relay>) {
         let accepting = self.tls.accept(protocol.name(), stream, peer, self.openwire.login_timeout);
         let Some(Some((stream, client))) = self.stop.run_until_cancelled(accepting).await else { return };
-        let Some(relay) = relay else { return self.serve(protocol, stream, client).await };
+        let Some(relay) = relay else { return self.serve(protocol, Box::new(stream), client).await };
         match self.stop.run_until_cancelled(relay.route(&client, self.until_serving(true))).await {
-            Some(Ok(Route::Local(()))) => self.serve(protocol, stream, client).await,
+            Some(Ok(Route::Local(()))) => self.serve(protocol, Box::new(stream), client).await,
             Some(Ok(Route::Master(upstream))) => {
                 if let Some(Err(error)) = self.stop.run_until_cancelled(upstream.carry(stream)).await {
                     debug!(%peer, "a relay ended: {error}");
@@ -207,10 +212,7 @@ impl Clients {
         }
     }
 
-    async fn serve<S>(&self, protocol: Protocol, stream: S, client: Client)
-    where
-        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    {
+    async fn serve(&self, protocol: Protocol, stream: Box<dyn Stream>, client: Client) {
         let (peer, broker) = (client.address, &self.broker.certified(client.certified.clone()));
         match protocol {
             Protocol::OpenWire => {

@@ -71,7 +71,7 @@ impl Shared {
             return Err(error);
         }
         identity.attempt += 1;
-        if identity.attempt % self.to.addresses.len() == 0 {
+        if identity.attempt.is_multiple_of(self.to.addresses.len()) {
             tokio::time::sleep(RECONNECT_DELAY).await;
         }
         Ok(())

@@ -28,6 +28,7 @@ const OUTPUT_BYTES: usize = 256 * 1024;
 const ANSWER_BYTES_MAX: usize = 1 << 20;
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly every frame is of the large kind")]
 pub enum Frame {
     Empty,
     /// With its channel and its payload.

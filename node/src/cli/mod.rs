@@ -138,7 +138,12 @@ impl<E: Error + 'static> From<E> for Failure {
 }
 
 fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    let runtime = tokio::runtime::Runtime::new()
+    // One core is left to the log's writer and the kernel. A worker too many only wakes the others.
+    let workers = std::thread::available_parallelism().map_or(1, |cores| (cores.get() - 1).max(1));
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(workers)
+        .enable_all()
+        .build()
         .map_err(|error| Failure::new(format!("cannot set up threads: {error}")))?;
     let result = runtime.block_on(work);
     // A name lookup or a failed disk may hold a thread for good.
