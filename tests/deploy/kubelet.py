@@ -50,7 +50,7 @@ class Pod:
         self.path = f"/api/v1/namespaces/{self.namespace}/pods/{self.name}"
         (self.container,) = self.spec["containers"]
         self.ids = self.spec["securityContext"]
-        self.host = kubelet.network.host(self.name, [f"{self.namespace}.{DOMAIN}", DOMAIN])
+        self.host = kubelet.network.host(self.name, [f"{self.namespace}.{DOMAIN}", DOMAIN, "cluster.local"])
         self.root = kubelet.network.folder / self.uid
         self.projected: dict[str, dict[str, bytes]] = {}
         self.process: subprocess.Popen[bytes] | None = None

@@ -269,19 +269,20 @@ def bridges(site: Site) -> None:
     over_tls = site.folder / "orders.yaml"
     over_tls.write_text((EXAMPLES / "orders.yaml").read_text().replace("grpc://", "grpcs://"))
     releases: list[tuple[str, list[Word]]] = [
-        ("hub", [EXAMPLES / "hub.yaml"]),
+        ("hub", [EXAMPLES / "hub.yaml", "--set=tls.clientsCaSecret=orders-tls"]),
         ("orders", [over_tls, "--set=tls.bridgesCaSecret=hub-tls"]),
     ]
-    for release, values in releases:
+    for release, _ in releases:
         certs = site.folder / f"{release}-certs"
         run(site.binary, "certs", "init", "--dir", certs, "--broker", release, f"all={release}-ferrymq.{NAMESPACE}.svc")
         files = {"tls.crt": f"{release}-all.pem", "tls.key": f"{release}-all.key", "ca.crt": "ca.pem"}
         kubectl(
             "create", "secret", "generic", f"{release}-tls", *(f"--from-file={k}={certs / v}" for k, v in files.items())
         )
-        site.install(f"--set=tls.existingSecret={release}-tls", "--values", *values, release=release)
         with trusted.open("a") as both:
             both.write((certs / "ca.pem").read_text())
+    for release, values in releases:
+        site.install(f"--set=tls.existingSecret={release}-tls", "--values", *values, release=release)
     assert_bridged("--tls-ca", trusted, scheme="ssl")
     assert len(site.ask("cluster", "members", name="hub-ferrymq")) == 3
     passed("and with TLS on the peers, the probes, the clients and the bridge")

@@ -46,6 +46,8 @@ tls:
   requireCertificate: []
   # A Secret whose ca.crt vouches for the brokers that bridges dial, if they have another CA.
   bridgesCaSecret: ""
+  # The same for clients' certificates. A bridge that dials in shows its broker's, and is refused unless this CA signed it.
+  clientsCaSecret: ""
 
 listen:
   address: 0.0.0.0 # "[::]" where pods have IPv6 addresses

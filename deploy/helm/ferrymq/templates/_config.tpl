@@ -19,6 +19,9 @@ listeners.allow_plain = {{ toRawJson . }}
 {{- with .Values.tls.requireCertificate }}
 listeners.require_certificate = {{ toRawJson . }}
 {{- end }}
+{{- if .Values.tls.clientsCaSecret }}
+listeners.ca = "clients-ca.crt"
+{{- end }}
 {{- if .Values.tls.bridgesCaSecret }}
 bridges.ca = "bridges-ca.crt"
 {{- end }}

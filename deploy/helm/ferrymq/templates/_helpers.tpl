@@ -44,7 +44,7 @@ labels:
 {{- include "ferrymq.name" . }}-tls
 {{- else if $tls.existingSecret -}}
 {{- $tls.existingSecret -}}
-{{- else if or $tls.allowPlain $tls.requireCertificate $tls.bridgesCaSecret -}}
+{{- else if or $tls.allowPlain $tls.requireCertificate $tls.bridgesCaSecret $tls.clientsCaSecret -}}
 {{- fail "the keys under tls have no effect without tls.existingSecret or tls.certManager.enabled" -}}
 {{- end -}}
 {{- end }}

@@ -153,6 +153,11 @@ spec:
               - secret:
                   name: {{ quote $tls }}
               {{- end }}
+              {{- with .Values.tls.clientsCaSecret }}
+              - secret:
+                  name: {{ quote . }}
+                  items: [{ key: ca.crt, path: clients-ca.crt }]
+              {{- end }}
               {{- with .Values.tls.bridgesCaSecret }}
               - secret:
                   name: {{ quote . }}
