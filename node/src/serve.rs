@@ -8,10 +8,12 @@ use ferrymq_broker::{Broker, BrokerError};
 use ferrymq_store::Scratch;
 use futures_util::future::OptionFuture;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::runtime::Handle;
 use tokio::signal::unix::Signal;
 use tokio::task::{JoinError, JoinHandle};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
 use crate::clients::Clients;
@@ -46,14 +48,21 @@ pub enum Error {
     StopTimeout,
 }
 
-pub async fn run(mut config: Config, hangups: Signal, stop: CancellationToken) -> Result<(), Error> {
+/// The log runs `apart`, so that no flood of clients delays its heartbeats.
+pub async fn run(
+    mut config: Config,
+    apart: &Handle,
+    hangups: Signal,
+    stop: CancellationToken,
+) -> Result<(), Error> {
     memory::fit_to_cgroup(&mut config);
     let connections = fit_to_open_files(config.connections);
     let listen = &config.listen;
     let client_ports = Clients::bind(listen).await?;
     let http = listen.http.as_ref().map(|address| listener::bind("listen.http", address));
     let http = OptionFuture::from(http).await.transpose()?;
-    let ports = Ports::bind(&config).await?;
+    let own = config.clone();
+    let ports = apart.spawn(async move { Ports::bind(&own).await }).await??;
     announce(&config);
 
     let scratch = Scratch::beside(&config.store, config.scratch).map_err(mastership::Error::from)?;
@@ -92,10 +101,13 @@ pub async fn run(mut config: Config, hangups: Signal, stop: CancellationToken) -
         tokio::spawn(api.clone().listen(listener));
     }
 
+    let own = config.clone();
+    let opening =
+        AbortOnDropHandle::new(apart.spawn(async move { Mastership::open(&own, ports, events).await }));
     let (log, relayed) = tokio::select! {
         biased;
         error = failure(&mut core) => return Err(error),
-        opened = Mastership::open(&config, ports, events) => opened?,
+        opened = opening => opened??,
         () = stop.cancelled() => return Ok(()),
     };
     view.standing.get_or_init(|| log.standing());

@@ -6,11 +6,10 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use bytes::Bytes;
 use ferrymq_core::admin::OrderId;
 use ferrymq_core::command::{ConnectionId, Event};
 use ferrymq_core::settings::Settings;
-use ferrymq_core::{Checkpoint, Core, Effect, Job, Sequence, Timestamp};
+use ferrymq_core::{Checkpoint, Core, Effect, Job, Timestamp};
 use ferrymq_host::Host;
 use ferrymq_log::{Batch, BatchNumber, BodyId, Epoch, Log, LogEvent, Mastership, StateView};
 use ferrymq_store::Scratch;
@@ -28,7 +27,6 @@ use crate::{BrokerError, Input};
 
 const INPUTS_PER_STEP: usize = 1024;
 const LOG_EVENTS_PER_STEP: usize = 16;
-const PACKED_BYTES_MAX: usize = 4096;
 const JOBS_AT_ONCE: usize = 4;
 /// The core's deadlines are in wall-clock time, which may jump.
 const SLEEP_MAX: Duration = Duration::from_secs(1);
@@ -279,7 +277,7 @@ impl Driver {
             while let Some(proposal) = self.core.poll_proposal() {
                 term.batches += 1;
                 term.proposed.push_back(Instant::now());
-                let bodies = packed(proposal.bodies);
+                let bodies = proposal.bodies.into_iter().map(|(id, body)| (BodyId(id.0), body)).collect();
                 term.log.append(Batch {
                     epoch: term.epoch,
                     number: BatchNumber(term.batches),
@@ -324,17 +322,6 @@ impl Driver {
             }
         }
     }
-}
-
-/// Moves a batch's small bodies into one buffer. The log's cache keeps them for long and frees them on another thread:
-/// as blocks of their own, they would leave every later allocation to miss the processor's cache.
-fn packed(bodies: Vec<(Sequence, Bytes)>) -> Vec<(BodyId, Bytes)> {
-    let small = || bodies.iter().map(|(_, body)| &body[..]).filter(|body| body.len() < PACKED_BYTES_MAX);
-    let mut buffer = Bytes::from(Vec::from_iter(small()).concat());
-    let place = |(id, body): (Sequence, Bytes)| {
-        (BodyId(id.0), if body.len() < PACKED_BYTES_MAX { buffer.split_to(body.len()) } else { body })
-    };
-    bodies.into_iter().map(place).collect()
 }
 
 /// Hands jobs back in the order they were started.

@@ -22,6 +22,7 @@ use std::error::Error;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use tokio::runtime::{Builder, Runtime};
 use ureq::http::StatusCode;
 
 /// A highly available message broker for ActiveMQ Classic clients.
@@ -138,14 +139,19 @@ impl<E: Error + 'static> From<E> for Failure {
 }
 
 fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    // One core is left to the log's writer and the kernel. A worker too many only wakes the others.
+    // One core is left to the log and the kernel. A worker too many only wakes the others.
     let workers = std::thread::available_parallelism().map_or(1, |cores| (cores.get() - 1).max(1));
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(workers)
-        .enable_all()
-        .build()
-        .map_err(|error| Failure::new(format!("cannot set up threads: {error}")))?;
-    let result = runtime.block_on(work);
+    with_runtime("worker", workers, |runtime| runtime.block_on(work))
+}
+
+fn with_runtime<T>(
+    name: &str,
+    workers: usize,
+    work: impl FnOnce(&Runtime) -> Result<T, Failure>,
+) -> Result<T, Failure> {
+    let runtime = Builder::new_multi_thread().thread_name(name).worker_threads(workers).enable_all().build();
+    let runtime = runtime.map_err(|error| Failure::new(format!("cannot set up threads: {error}")))?;
+    let result = work(&runtime);
     // A name lookup or a failed disk may hold a thread for good.
     runtime.shutdown_background();
     result

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use tracing_subscriber::EnvFilter;
 
-use super::{Failure, block_on, output};
+use super::{Failure, block_on, output, with_runtime};
 use crate::config::{Config, read_password};
 use crate::{dev_cluster, serve, signals};
 
@@ -85,7 +85,12 @@ impl Command {
 fn serve(config: Option<PathBuf>, supervised: bool) -> Result<(), Failure> {
     let config = config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
     abort_on_panic();
-    block_on(async { Ok(serve::run(config, signals::hangups()?, signals::stop_request(supervised)?).await?) })
+    with_runtime("log", 1, |log| {
+        block_on(async {
+            Ok(serve::run(config, log.handle(), signals::hangups()?, signals::stop_request(supervised)?)
+                .await?)
+        })
+    })
 }
 
 /// A broken invariant in any task stops the node, so that its peers or a restart take over.
