@@ -48,7 +48,7 @@ pub enum Error {
     StopTimeout,
 }
 
-/// The log runs `apart`, so that no flood of clients delays its heartbeats.
+/// The log runs `apart`, so that its heartbeats do not wait behind clients' messages.
 pub async fn run(
     mut config: Config,
     apart: &Handle,

@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use prost::Message;
 
 use super::codec::{self, Malformed};
+use super::pace::Pace;
 use super::types::{Entry, LeaderId, LogId, Types, Vote};
 
 /// About how much is read at once, to replicate or to apply.
@@ -25,13 +26,14 @@ const READ_BYTES: u64 = 1 << 20;
 pub(crate) struct LogStore {
     store: Store,
     vote: Arc<Mutex<Option<Vote>>>,
+    pace: Arc<Pace>,
 }
 
 impl LogStore {
-    pub fn new(store: Store) -> Result<LogStore, Malformed> {
+    pub fn new(store: Store, pace: Arc<Pace>) -> Result<LogStore, Malformed> {
         let leader = store.vote().map(|bytes| codec::read_leader(Some(wire::Leader::decode(bytes)?)));
         let vote = leader.transpose()?.map(|leader_id| Vote { leader_id, committed: false });
-        Ok(LogStore { store, vote: Arc::new(Mutex::new(vote)) })
+        Ok(LogStore { store, vote: Arc::new(Mutex::new(vote)), pace })
     }
 
     async fn read(&self, range: Range<u64>, max_bytes: u64) -> io::Result<Vec<Entry>> {
@@ -123,10 +125,16 @@ impl RaftLogStorage<Types> for LogStore {
         I: IntoIterator<Item = Entry> + Send,
         I::IntoIter: Send,
     {
-        let entries = entries.into_iter().map(codec::store_entry).collect();
-        Ok(self
-            .store
-            .append(entries, move |result| callback.io_completed(result.map_err(io::Error::from)))?)
+        let entries = Vec::from_iter(entries.into_iter().map(codec::store_entry));
+        let (pace, id, last) =
+            (self.pace.clone(), self.store.node_id(), entries.last().map(|last| last.index));
+        let flushed = move |result: Result<(), ferrymq_store::Error>| {
+            if let Some(last) = last {
+                pace.note(id, last + 1);
+            }
+            callback.io_completed(result.map_err(io::Error::from));
+        };
+        Ok(self.store.append(entries, flushed)?)
     }
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {

@@ -155,7 +155,7 @@ impl Node {
         };
         let held = watch::Sender::new(*store.disk_full().borrow());
         let recovered = async {
-            let log = LogStore::new(store.clone())?;
+            let log = LogStore::new(store.clone(), pace.clone())?;
             let machine = StateMachine::start(store.clone(), events, held.subscribe()).await?;
             let feed = machine.feed();
             let raft = Raft::new(id, raft_config, network, log, machine).await.map_err(io::Error::other)?;
@@ -355,7 +355,7 @@ impl Shared {
         let seats = metrics.membership_config.nodes();
         self.gate.set_members(seats.map(|(_, seat)| (seat.name.clone(), seat.address.clone())).collect());
         self.gate.has_log.store(self.has_log(), Relaxed);
-        self.pace.set_voters(metrics.membership_config.voter_ids().filter(|&id| id != metrics.id));
+        self.pace.set_voters(metrics.membership_config.voter_ids());
     }
 
     /// A node without a log belongs to whichever broker first calls it by its id, even after an earlier one whose

@@ -71,7 +71,8 @@ struct Pipeline<'a, S> {
     /// `None` once `input` has ended.
     requests: Option<mpsc::Sender<wire::AppendRequest>>,
     replies: BoxStream<'static, Result<wire::AppendReply, Status>>,
-    in_flight: VecDeque<Unanswered>,
+    /// The size of each request that has no reply yet.
+    in_flight: VecDeque<usize>,
     bytes_in_flight: usize,
     progressed: Instant,
     /// The first index that the peer has not confirmed, once it has replied.
@@ -79,11 +80,6 @@ struct Pipeline<'a, S> {
     is_spare: bool,
     /// Only while the member is spare.
     paused_until: Option<Instant>,
-}
-
-struct Unanswered {
-    bytes: usize,
-    first_index: u64,
 }
 
 impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
@@ -115,13 +111,12 @@ impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
     }
 
     fn send(&mut self, request: AppendEntriesRequest<Types>) {
-        let first_index = request.prev_log_id.next_index();
         let request = codec::write_append(request);
         if self.in_flight.is_empty() {
             self.progressed = Instant::now();
         }
         let bytes = request.encoded_len();
-        self.in_flight.push_back(Unanswered { bytes, first_index });
+        self.in_flight.push_back(bytes);
         self.paused_until = (self.is_spare && bytes < BULK_BYTES).then(|| Instant::now() + SPARE_PAUSE);
         self.bytes_in_flight += bytes;
         if let Some(requests) = &self.requests {
@@ -136,14 +131,13 @@ impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
     ) -> Result<Option<AppendResult<Types>>, Status> {
         match (reply, self.in_flight.pop_front()) {
             (None, None) if self.requests.is_none() => Ok(None),
-            (Some(reply), Some(Unanswered { bytes, first_index })) => {
+            (Some(reply), Some(bytes)) => {
                 self.network.full.note(self.id, reply.full_disk);
                 let reply = codec::read_append_reply(reply)?;
                 self.bytes_in_flight -= bytes;
                 self.progressed = Instant::now();
                 self.matched_to = reply.as_ref().ok().map(LogIdOptionExt::next_index);
-                self.is_spare =
-                    self.matched_to.is_some_and(|next| self.network.pace.note(self.id, first_index, next));
+                self.is_spare = self.matched_to.is_some_and(|next| self.network.pace.note(self.id, next));
                 self.paused_until = self.paused_until.filter(|_| self.is_spare);
                 Ok(Some(reply))
             }

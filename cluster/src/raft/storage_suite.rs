@@ -48,7 +48,7 @@ impl StoreBuilder<Types, LogStore, StateMachine, TempDir> for OnDisk {
         });
         Ok((
             dir,
-            LogStore::new(store.clone()).unwrap(),
+            LogStore::new(store.clone(), Default::default()).unwrap(),
             StateMachine::start(store.clone(), events, store.disk_full()).await.unwrap(),
         ))
     }

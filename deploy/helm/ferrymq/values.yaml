@@ -33,6 +33,7 @@ ha: {}
 # Keys of [[bridge]], with passwordSecret: {name, key} for the password. See ../examples.
 bridges: []
 
+# Turning it on or off needs all pods deleted at once.
 tls:
   # A Secret with tls.crt, tls.key and ca.crt. Renewing it is live.
   existingSecret: ""
@@ -63,6 +64,7 @@ service:
   type: ClusterIP
   annotations: {}
 
+# Fixed by the first install.
 persistence:
   size: 20Gi
   storageClass: "" # the cluster's default
