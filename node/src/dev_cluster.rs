@@ -126,7 +126,7 @@ fn summary(nodes: &[Node]) -> String {
     let urls: Vec<_> = nodes.iter().map(|node| format!("tcp://{}", node.openwire)).collect();
     let mut text = format!("\nReady. Point ActiveMQ clients at\n\n  failover:({})\n\n", urls.join(","));
     let urls: Vec<_> = nodes.iter().map(|node| format!("amqp://{}", node.amqp)).collect();
-    text += &format!("RabbitMQ clients at any of\n\n  {}\n\n", urls.join("  "));
+    text += &format!("AMQP 0-9-1 and 1.0 clients at any of\n\n  {}\n\n", urls.join("  "));
     let addresses: Vec<_> = nodes.iter().map(|node| node.stomp.to_string()).collect();
     text += &format!("STOMP clients, bare or over WebSocket, at any of\n\n  {}\n\n", addresses.join("  "));
     let urls: Vec<_> = nodes.iter().map(|node| format!("mqtt://{}", node.mqtt)).collect();

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::consent::{Consent, Why};
-use super::output::{Format, cell, items, table};
+use super::output::{Format, cell, items, prompt, remark, table};
 use super::remote::{Method, Remote, segment};
 use super::{Exit, Failure};
 use crate::config::Address;
@@ -128,7 +128,7 @@ fn changed(now: &Value) -> String {
 
 /// Filling a node may take hours, so this gives up only when the node or the master has long been silent.
 fn await_vote(remote: &Remote, name: &str) -> Result<Value, Failure> {
-    eprintln!("Waiting for node {name:?} to catch up. It goes on if you interrupt this command.");
+    remark(format_args!("Waiting for node {name:?} to catch up. It goes on if you interrupt this command."));
     let mut heard = Instant::now();
     while heard.elapsed() < PATIENCE {
         match remote.get(MEMBERS) {
@@ -153,9 +153,9 @@ fn await_vote(remote: &Remote, name: &str) -> Result<Value, Failure> {
 }
 
 fn recover(remote: &Remote, yes: bool, why: &Why) -> Result<Value, Failure> {
-    eprintln!("{}", warning(&remote.get(RECOVERY)?));
+    remark(warning(&remote.get(RECOVERY)?));
     if !yes {
-        eprint!("Type \"{CONSENT}\" to go on: ");
+        prompt(format_args!("Type \"{CONSENT}\" to go on: "));
         let mut typed = String::new();
         io::stdin().lock().take(256).read_line(&mut typed)?;
         if !typed.trim().eq_ignore_ascii_case(CONSENT) {

@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, IsTerminal, Read};
 
 use super::Failure;
-use super::output::plain;
+use super::output::{plain, prompt};
 use super::remote::segment;
 
 #[derive(Clone, Default, clap::Args)]
@@ -41,7 +41,7 @@ impl Consent {
                 "this command asks first, and there is no terminal; add --yes to go on",
             ));
         }
-        eprint!("{} [y/N] ", plain(&question()?));
+        prompt(format_args!("{} [y/N] ", plain(&question()?)));
         let mut typed = String::new();
         io::stdin().lock().take(256).read_line(&mut typed)?;
         match typed.trim().to_lowercase().as_str() {

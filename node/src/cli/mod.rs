@@ -73,7 +73,10 @@ pub fn main() -> ExitCode {
     };
     let Err(Failure { exit, text }) = outcome else { return ExitCode::SUCCESS };
     if !text.is_empty() {
-        eprintln!("ferrymq: {}", Vec::from_iter(text.lines().map(output::plain)).join("\n"));
+        output::remark(format_args!(
+            "ferrymq: {}",
+            Vec::from_iter(text.lines().map(output::plain)).join("\n")
+        ));
     }
     ExitCode::from(exit as u8)
 }

@@ -46,6 +46,16 @@ pub fn say(text: impl Display) -> Result<(), Failure> {
     }
 }
 
+/// Prints a line on standard error. If that cannot be written, there is nowhere to say so.
+pub fn remark(text: impl Display) {
+    prompt(format_args!("{text}\n"));
+}
+
+/// The same without ending the line.
+pub fn prompt(text: impl Display) {
+    let _ = write!(io::stderr(), "{text}");
+}
+
 /// The text as one word of a shell command.
 pub fn shell_word(text: impl AsRef<OsStr>) -> String {
     shlex::try_quote(&text.as_ref().to_string_lossy()).unwrap_or_default().into_owned()

@@ -66,3 +66,10 @@ fn web_pages_can_neither_change_anything_nor_take_a_backup() {
         assert_eq!(ask(node, "POST /api/v1/cluster/recovery", "host: localhost", "{}"), 400);
     }
 }
+
+#[test]
+fn the_exit_status_holds_when_standard_error_cannot_be_written() {
+    let full = std::fs::File::create("/dev/full").unwrap();
+    let status = ferrymq().args(["check", "--config", "missing.toml"]).stderr(full).status().unwrap();
+    assert_eq!(status.code(), Some(2));
+}

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::order;
 use super::selection::query;
 use crate::cli::consent::Why;
-use crate::cli::output::{Format, cell, fields, items, table};
+use crate::cli::output::{Format, cell, fields, items, remark, table};
 use crate::cli::remote::{Method, Remote};
 use crate::cli::storage::stoppable;
 use crate::cli::{Exit, Failure};
@@ -146,7 +146,7 @@ pub fn sentence(action: &Value) -> String {
 /// Shows the action once it has ended. Interrupting the command stops the action.
 pub fn follow(remote: &Remote, format: &Format, mut action: Value) -> Result<(), Failure> {
     if action["state"] == "running" {
-        eprintln!("Action {} is running. Ctrl-C stops it.", action["id"]);
+        remark(format_args!("Action {} is running. Ctrl-C stops it.", action["id"]));
         let remote = remote.clone();
         action = stoppable(move |stop| await_end(&remote, action, &stop))?;
     }

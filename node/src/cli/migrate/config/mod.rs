@@ -22,7 +22,7 @@ use self::draft::{Draft, Table};
 use self::listeners::Pem;
 use self::xml::Tree;
 use crate::cli::Failure;
-use crate::cli::output::{plain, say};
+use crate::cli::output::{plain, remark, say};
 use crate::config::Config;
 
 #[derive(clap::Args)]
@@ -73,9 +73,11 @@ impl Command {
                     Failure::mistake(format!("cannot write {out:?}, which must be new: {error}"))
                 })?,
         }
-        findings.iter().for_each(|finding| eprintln!("{}, {finding}", plain(&file.to_string_lossy())));
+        findings
+            .iter()
+            .for_each(|finding| remark(format_args!("{}, {finding}", plain(&file.to_string_lossy()))));
         let security = tree.findings().iter().filter(|finding| finding.is_security).count();
-        eprintln!("To review: {}, of which about security: {security}.", findings.len());
+        remark(format_args!("To review: {}, of which about security: {security}.", findings.len()));
         Ok(())
     }
 
