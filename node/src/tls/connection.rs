@@ -22,12 +22,14 @@ pub struct Connection {
     socket: Socket,
     /// Until a plain connection's first bytes: who is calling, and on which listener.
     unheard: Option<(SocketAddr, &'static str)>,
+    /// It began a handshake on a plain port, and reads as closed from then on.
+    is_refused: bool,
 }
 
 impl Connection {
     pub(super) fn plain(stream: TcpStream, peer: SocketAddr, listener: &'static str) -> (Self, Client) {
         (
-            Self { socket: Box::new(stream), unheard: Some((peer, listener)) },
+            Self { socket: Box::new(stream), unheard: Some((peer, listener)), is_refused: false },
             Client::without_tls(peer, listener),
         )
     }
@@ -36,12 +38,15 @@ impl Connection {
         let shown = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
         let certified: Option<Arc<str>> = shown.and_then(certificate::common_name);
         let client = Client { address: peer, protocol: listener.to_owned(), tls: true, certified };
-        (Self { socket: Box::new(stream), unheard: None }, client)
+        (Self { socket: Box::new(stream), unheard: None, is_refused: false }, client)
     }
 }
 
 impl AsyncRead for Connection {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, buf: &mut ReadBuf) -> Poll<io::Result<()>> {
+        if self.is_refused {
+            return Poll::Ready(Ok(()));
+        }
         let start = buf.filled().len();
         match ready!(Pin::new(&mut self.socket).poll_read(cx, buf)) {
             // Many clients hang up without TLS's farewell, and every protocol here notices a frame that is cut short.
@@ -53,6 +58,7 @@ impl AsyncRead for Connection {
         {
             warn!(%peer, "closed a connection: it began a TLS handshake, but listen.{listener} has no TLS; set up [tls], or use a URL without TLS");
             buf.set_filled(start);
+            self.is_refused = true;
         }
         Poll::Ready(Ok(()))
     }

@@ -110,6 +110,18 @@ fn a_client_that_mistakes_the_port_is_named_in_the_log() {
 }
 
 #[test]
+fn a_handshake_on_a_plain_port_is_not_waited_for() {
+    let cluster = Cluster::builder().config("[limits]\nlogin_timeout = '1h'").start();
+    let node = cluster.master();
+    for port in [node.openwire, node.amqp, node.grpc, node.stomp, node.mqtt] {
+        let mut caller = TcpStream::connect(port).unwrap();
+        caller.write_all(&[0x16, 3, 1]).unwrap();
+        caller.set_read_timeout(Some(PATIENCE)).unwrap();
+        caller.read_to_end(&mut Vec::new()).unwrap();
+    }
+}
+
+#[test]
 fn a_bridge_shows_its_certificate_and_checks_the_hubs() {
     let (certs, foreign) = (Certs::make(), Certs::make());
     certs.run("node --broker hub a=127.0.0.1");
