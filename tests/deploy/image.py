@@ -35,6 +35,8 @@ class Container:
             source = Path(volume["source"])
             if volume["type"] == "volume":
                 source = host.log.with_name(volume["source"])
+                # Else buildah mounts the image's own volume there too, and at random on top.
+                rig.run("buildah", "config", "--volume", f"{volume['target']}-", self.name)
                 # An engine makes a new volume from the image's directory, owner and all.
                 if not source.exists():
                     rig.run("cp", "-a", self.root / volume["target"].lstrip("/"), source)
