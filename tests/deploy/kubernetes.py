@@ -371,7 +371,7 @@ def main() -> None:
     parser.add_argument("--crds", type=Path, help="a folder with the CRDs of cert-manager and the Prometheus operator")
     parser.add_argument("--runs", type=int, default=1, help="how many rolling restarts (1)")
     parser.add_argument("--rate", default="1000", help="messages a second during them (1000)")
-    parser.add_argument("--seconds", default="40", help="of load, which must outlast one (40)")
+    parser.add_argument("--seconds", default="55", help="of load, which must outlast one (55)")
     options = parser.parse_args()
     names = options.checks or list(CHECKS)
     if unknown := set(names) - CHECKS.keys():
