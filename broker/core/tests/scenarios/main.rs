@@ -17,6 +17,7 @@ mod random;
 mod rig;
 mod routing;
 mod schedules;
+mod session_walk;
 mod sessions;
 mod survey;
 mod sweeps;
