@@ -6,7 +6,6 @@ use std::time::Duration;
 use ferrymq_proto::peer as wire;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use openraft::async_runtime::watch::WatchReceiver;
 use openraft::errors::Fatal;
 use openraft::raft::TransferLeaderRequest;
 use tokio::time::{Instant, sleep, timeout};
@@ -30,11 +29,11 @@ const BEATS_OF_DOUBT: u32 = 3;
 
 /// Watches each leader in turn, and campaigns as soon as its process is known to have gone.
 pub(super) async fn watch_leaders(shared: Arc<Shared>) {
-    let mut server = shared.raft.server_metrics();
+    let mut standing = shared.standing.clone();
     let mut _campaign = None;
     loop {
         let (vote, name) = {
-            let server = server.borrow_watched();
+            let server = standing.borrow_and_update();
             let seat = server.membership_config.get_node(&server.vote.leader_id.node_id);
             let following = server.vote.committed && server.vote.leader_id.node_id != server.id;
             (server.vote, seat.filter(|_| following).map(|seat| seat.name.clone()))
@@ -52,7 +51,7 @@ pub(super) async fn watch_leaders(shared: Arc<Shared>) {
             if vote_changed(&shared, vote).await.is_none() {
                 return;
             }
-        } else if server.changed().await.is_err() {
+        } else if standing.changed().await.is_err() {
             return;
         }
     }
@@ -60,11 +59,8 @@ pub(super) async fn watch_leaders(shared: Arc<Shared>) {
 
 /// `None` if Raft has stopped.
 async fn vote_changed(shared: &Shared, from: Vote) -> Option<()> {
-    let mut server = shared.raft.server_metrics();
-    while server.borrow_watched().vote == from {
-        server.changed().await.ok()?;
-    }
-    Some(())
+    let mut standing = shared.standing.clone();
+    standing.wait_for(|now| now.vote != from).await.ok().map(drop)
 }
 
 /// Returns what shows that the leader's process has gone.

@@ -133,17 +133,17 @@ async fn announce(shared: &Shared, master: Option<Master>) {
 
 /// Waits until this node leads and has applied an entry that begins an epoch. `None` if Raft has stopped.
 async fn begin_epoch(shared: &Shared) -> Option<(LeaderId, Epoch)> {
-    let (mut server, mut metrics) = (shared.raft.server_metrics(), shared.raft.metrics());
+    let (mut standing, mut metrics) = (shared.standing.clone(), shared.raft.metrics());
     loop {
         let leader = loop {
             if let Ok(leader) = check_leadership(shared) {
                 break leader;
             }
-            // All metrics change with every entry, so a standby watches only those of its role.
-            if server.borrow_watched().state == ServerState::Leader {
+            // All metrics change with every entry, so a standby watches only its role.
+            if standing.borrow().state == ServerState::Leader {
                 metrics.changed().await.ok()?;
             } else {
-                server.changed().await.ok()?;
+                standing.changed().await.ok()?;
             }
         };
         let applied = propose(shared, leader, Proposal::BeginEpoch).await?;
@@ -167,7 +167,7 @@ fn check_leadership(shared: &Shared) -> Result<LeaderId, End> {
 }
 
 async fn leadership_lost(shared: &Shared, leader: LeaderId) -> End {
-    let mut server = shared.raft.server_metrics();
+    let mut standing = shared.standing.clone();
     loop {
         match check_leadership(shared) {
             Ok(now) if now == leader => {}
@@ -175,7 +175,7 @@ async fn leadership_lost(shared: &Shared, leader: LeaderId) -> End {
             Err(end) => return end,
         }
         // No event marks a quorum going quiet.
-        if let Ok(Err(_)) = timeout(shared.timeouts.heartbeat, server.changed()).await {
+        if let Ok(Err(_)) = timeout(shared.timeouts.heartbeat, standing.changed()).await {
             return End::Refused;
         }
     }

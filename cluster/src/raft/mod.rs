@@ -7,7 +7,7 @@
 //! | --- | --- |
 //! | `log`, `machine`, `codec`, `directory` | the store and the broker as openraft sees them |
 //! | `link`, `network`, `pipeline`, `catch_up`, `service`, `whereabouts` | calls to and from peers |
-//! | `mastership`, `election`, `retention`, `room`, `status` | the tasks that watch and steer Raft |
+//! | `mastership`, `election`, `retention`, `room`, `standing`, `status` | the tasks that watch and steer Raft |
 //! | `founding`, `membership`, `changes`, `recovery`, `dismissal` | who is a member |
 
 mod catch_up;
@@ -32,6 +32,7 @@ mod retention;
 mod room;
 mod service;
 mod settings;
+mod standing;
 mod status;
 #[cfg(test)]
 mod storage_suite;
@@ -65,6 +66,7 @@ use self::pace::Pace;
 pub use self::recovery::{Recovery, RecoveryError};
 use self::retention::Retention;
 pub use self::settings::{Settings, Timeouts};
+use self::standing::Standing;
 use self::status::View;
 pub use self::status::{Member, Role, Status};
 use self::types::{LogId, Metrics, Raft};
@@ -172,6 +174,7 @@ impl Node {
 
         let stopping = CancellationToken::new();
         let shared = Arc::new(Shared {
+            standing: standing::watch(raft.server_metrics()),
             raft,
             store,
             gate,
@@ -273,7 +276,7 @@ async fn supervise(
         biased;
         () = shared.stopping.cancelled() => None,
         error = shared.store.failed() => Some(Failure::Store(error)),
-        reason = raft_stopped(&shared.raft) => Some(Failure::Raft(reason)),
+        reason = raft_stopped(&shared) => Some(Failure::Raft(reason)),
         dismissal = dismissal::watch(&shared) => Some(Failure::Dismissed(dismissal)),
     };
     if matches!(failure, Some(Failure::Dismissed(Dismissal::Superseded)))
@@ -292,16 +295,15 @@ async fn supervise(
     failed.send_replace(failure);
 }
 
-async fn raft_stopped(raft: &Raft) -> String {
-    // The role's metrics seldom change, and close when Raft's task ends, even by a panic.
-    let mut server = raft.server_metrics();
-    while server.changed().await.is_ok() {}
-    raft.is_initialized().await.err().map(|fatal| fatal.to_string()).unwrap_or_default()
+async fn raft_stopped(shared: &Shared) -> String {
+    shared.standing.clone().wait_for(|_| false).await.ok();
+    shared.raft.is_initialized().await.err().map(|fatal| fatal.to_string()).unwrap_or_default()
 }
 
 /// What the tasks of one node have in common.
 struct Shared {
     raft: Raft,
+    standing: watch::Receiver<Standing>,
     store: Store,
     gate: Arc<Gate>,
     timeouts: Timeouts,

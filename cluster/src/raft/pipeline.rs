@@ -4,6 +4,7 @@
 //! So it is polled here and never given to the HTTP/2 task, which a frozen peer can keep waiting.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use ferrymq_proto::peer as wire;
 use futures_util::future::OptionFuture;
@@ -27,6 +28,9 @@ use super::types::Types;
 const REQUESTS_IN_FLIGHT_MAX: usize = 64;
 /// A spare member gets no pause after a request of this size, so none limits how fast it catches up.
 const BULK_BYTES: usize = 256 << 10;
+/// Appends announce commits no more often than this, so that a standby applies several entries for one wake-up.
+/// Heartbeats always announce them.
+const COMMIT_NOTICE_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Sends the member `id` `first` and then `rest`, and yields the replies. The stream ends after its first error.
 pub(super) fn replicate<'a>(
@@ -52,6 +56,7 @@ pub(super) fn replicate<'a>(
         matched_to: None,
         is_spare: false,
         paused_until: None,
+        next_commit_notice: Instant::now(),
     };
     pipeline.send(first);
     let replies = stream::try_unfold(pipeline, |mut pipeline| async move {
@@ -80,6 +85,7 @@ struct Pipeline<'a, S> {
     is_spare: bool,
     /// Only while the member is spare.
     paused_until: Option<Instant>,
+    next_commit_notice: Instant,
 }
 
 impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
@@ -97,7 +103,7 @@ impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
                 biased;
                 reply = self.replies.try_next() => return self.take_reply(reply?),
                 request = self.input.next(), if may_send => match request {
-                    // It would only announce a commit, as the next append or heartbeat does anyway. Leaving it out
+                    // It would only announce a commit, as a later append or heartbeat does anyway. Leaving it out
                     // halves the messages of a lone synchronous send.
                     Some(request) if request.entries.is_empty() => {}
                     Some(request) => self.send(request),
@@ -110,14 +116,20 @@ impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
         }
     }
 
-    fn send(&mut self, request: AppendEntriesRequest<Types>) {
+    fn send(&mut self, mut request: AppendEntriesRequest<Types>) {
+        let now = Instant::now();
+        if now < self.next_commit_notice {
+            request.leader_commit = None;
+        } else {
+            self.next_commit_notice = now + COMMIT_NOTICE_INTERVAL;
+        }
         let request = codec::write_append(request);
         if self.in_flight.is_empty() {
-            self.progressed = Instant::now();
+            self.progressed = now;
         }
         let bytes = request.encoded_len();
         self.in_flight.push_back(bytes);
-        self.paused_until = (self.is_spare && bytes < BULK_BYTES).then(|| Instant::now() + SPARE_PAUSE);
+        self.paused_until = (self.is_spare && bytes < BULK_BYTES).then(|| now + SPARE_PAUSE);
         self.bytes_in_flight += bytes;
         if let Some(requests) = &self.requests {
             // There is room for all that may be in flight. If the call has ended, `replies` says why.

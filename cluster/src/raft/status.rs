@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use ferrymq_log::Epoch;
 use openraft::LogIdOptionExt;
-use openraft::async_runtime::watch::WatchReceiver;
 use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 use tracing::{info, warn};
@@ -177,7 +176,7 @@ fn leader_of(master: &Master) -> LeaderId {
 pub(super) async fn observe(shared: Arc<Shared>) {
     let (view, timeouts) = (&shared.view, &shared.timeouts);
     let silent_beats_max = timeouts.election.div_duration_f64(timeouts.heartbeat).ceil() as u32;
-    let mut server = shared.raft.server_metrics();
+    let mut standing = shared.standing.clone();
     let mut beats = interval(timeouts.heartbeat);
     beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut observer =
@@ -185,7 +184,7 @@ pub(super) async fn observe(shared: Arc<Shared>) {
     loop {
         let silent_beats = tokio::select! {
             _ = beats.tick() => view.silent_beats.fetch_add(1, Relaxed),
-            Ok(()) = server.changed() => 0,
+            Ok(()) = standing.changed() => 0,
         };
         let metrics = shared.metrics();
         shared.note_members(&metrics);
