@@ -40,6 +40,9 @@ pub struct StoreConfig {
     pub idle: Duration,
     /// How fast old bodies are read for their checksums; 0 for never.
     pub scrub_bytes_per_second: u64,
+    /// Other machines may link to the files, and this one's count of links may be stale. So no file that the manifest
+    /// has listed is ever shortened.
+    pub is_on_share: bool,
     pub host: Host,
     pub meters: Meters,
 }
@@ -57,6 +60,7 @@ impl StoreConfig {
             checkpoint_bytes: 64 * MIB,
             idle: Duration::from_secs(2),
             scrub_bytes_per_second: 32 * MIB,
+            is_on_share: false,
             host: Host::default(),
             meters: Meters::default(),
         }

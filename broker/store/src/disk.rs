@@ -2,7 +2,7 @@
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, ErrorKind, IoSlice};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -167,6 +167,22 @@ impl Disk {
     pub fn remove(&self, name: &str) -> Result<()> {
         let path = &self.path(name);
         self.change(Change::Remove(path), || fs::remove_file(path)).map_err(|e| failed("remove", path, e))
+    }
+
+    /// The same, freeing the file's space `step` bytes at a time. A disk that discards what is freed can hold up every
+    /// sync for as long as one step takes.
+    pub fn remove_gradually(&self, name: &str, step: usize) -> Result<()> {
+        let file = OpenOptions::new().write(true).open(self.path(name));
+        self.remove(name)?;
+        let shrink = |file: fs::File| {
+            let found = file.metadata()?;
+            // Another link, such as a user's `cp -al`, keeps the content.
+            let length = if found.nlink() == 0 { found.len() } else { 0 };
+            (0..length).rev().step_by(step).skip(1).try_for_each(|length| file.set_len(length))
+        };
+        // Closing it frees whatever is left.
+        file.and_then(shrink).ok();
+        Ok(())
     }
 
     /// Makes the names in the directory durable.

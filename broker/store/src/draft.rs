@@ -17,7 +17,7 @@ use crate::shared::Shared;
 
 const BUFFER_BYTES: usize = 256 << 10;
 /// Syncing as we go keeps a sync of the log from queueing behind one huge flush.
-const UNSYNCED_BYTES_MAX: u64 = 4 << 20;
+const UNSYNCED_BYTES_MAX: u64 = 1 << 20;
 
 pub(crate) struct Draft {
     file: File,

@@ -22,6 +22,9 @@ use crate::shared::{Ended, Shared};
 /// Nobody announces that a file's last reader has gone, so the keeper also looks by itself.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 const COPY_STEP_BYTES: u64 = 1 << 20;
+/// How much of a deleted file is freed at once, for every few files that wait. So deleting keeps up with any load.
+const FREE_STEP_BYTES: usize = 512 << 10;
+const FILES_PER_FREE_STEP: usize = 8;
 /// This many packs of under a sixteenth of a segment are merged.
 const SMALL_PACKS_MAX: usize = 8;
 
@@ -299,8 +302,12 @@ fn sweep(shared: &Shared) -> Result<()> {
     }
     // After a failure, the manifest on disk may name files that nobody holds.
     shared.check_sound()?;
+    let step = FREE_STEP_BYTES * unclaimed.len().div_ceil(FILES_PER_FREE_STEP);
     for id in unclaimed {
-        shared.disk.remove(&id.name())?;
+        match shared.config.is_on_share {
+            true => shared.disk.remove(&id.name())?,
+            false => shared.disk.remove_gradually(&id.name(), step)?,
+        }
         shared.catalog.lock().forget(id);
     }
     shared.review_space()

@@ -58,6 +58,28 @@ async fn nothing_is_dropped_before_it_is_both_dead_in_a_checkpoint_and_purged() 
 }
 
 #[tokio::test]
+async fn a_dead_segment_is_freed_in_steps_unless_another_link_may_need_it() {
+    for (is_linked, is_on_share) in [(false, false), (true, false), (false, true)] {
+        let (dir, elsewhere) = (tempdir().unwrap(), tempdir().unwrap());
+        let config = StoreConfig { segment_bytes: 2 << 20, is_on_share, ..config(&dir) };
+        let mut member = Member::leading(Store::open(config).await.unwrap()).await;
+        for first in (0..16_000).step_by(100) {
+            member.commit(first..first + 100, first.saturating_sub(100)..first).await.unwrap();
+        }
+        let path = dir.path().join("000000000003.segment");
+        let segment = fs::File::open(&path).unwrap();
+        if is_linked {
+            fs::hard_link(&path, elsewhere.path().join("copy")).unwrap();
+        }
+        member.checkpoint_and_purge().await.unwrap();
+        wait_until("the segment is gone", || !path.exists()).await;
+        member.store.close().await.unwrap();
+        let left = segment.metadata().unwrap().len();
+        assert_eq!(left > 900 << 10, is_linked || is_on_share, "{left} bytes are left");
+    }
+}
+
+#[tokio::test]
 async fn one_live_body_pins_no_segment() {
     let dir = tempdir().unwrap();
     let mut member = Member::leading(open(&dir).await).await;

@@ -47,6 +47,7 @@ async fn on_share<T: Send + 'static>(
 impl Share {
     pub fn new(mut config: StoreConfig) -> Self {
         config.scrub_bytes_per_second = config.scrub_bytes_per_second.min(SCRUB_BYTES_PER_SECOND);
+        config.is_on_share = true;
         Self { config, seen: None, asking: Arc::default() }
     }
 
