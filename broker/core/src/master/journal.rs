@@ -17,6 +17,8 @@ use crate::{Proposal, Sequence, Timestamp};
 const BATCHES_IN_FLIGHT: usize = 4;
 /// A batch ends with the first unit that takes it past this size, or in the middle of a unit at twice the size.
 const BATCH_BYTES: usize = 256 * 1024;
+/// Room is made for this many records at once; a batch may hold more.
+const RECORDS_EXPECTED_MAX: usize = 1024;
 const LINGER: Duration = Duration::from_millis(2);
 
 /// How many items had been written at some moment.
@@ -135,7 +137,8 @@ impl<W> Journal<W> {
     }
 
     fn cut(&mut self) -> Proposal {
-        let (mut records, mut bodies, mut bytes, mut whole) = (Vec::new(), Vec::new(), 0, true);
+        let mut records = Vec::with_capacity(self.items.len().min(RECORDS_EXPECTED_MAX));
+        let (mut bodies, mut bytes, mut whole) = (Vec::new(), 0, true);
         let record = |kind| pb::Record { kind: Some(kind) };
         let mut transfers = Gathered::default();
         while let Some(item) = self.items.pop_front() {
