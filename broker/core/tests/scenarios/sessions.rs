@@ -3,14 +3,12 @@
 use std::time::Duration;
 
 use ferrymq_core::Refusal;
-use ferrymq_core::admin::{Deed, Order, QueueName, Scope, Sweep, Treatment};
 use ferrymq_core::command::*;
 use ferrymq_core::message::{BodyKind, Envelope, Message, Value};
 use ferrymq_core::session::*;
-use ferrymq_core::settings::{PolicyRule, Settings, WhenFull};
+use ferrymq_core::settings::{Settings, WhenFull};
 
 use crate::net::{Net, rules};
-use crate::operator::{DLQ, ann};
 use crate::permissions::{access, as_user, denied};
 use crate::rig::*;
 
