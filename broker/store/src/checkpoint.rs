@@ -82,8 +82,8 @@ impl Checkpoint {
     }
 
     pub fn state(&self, disk: &Disk) -> Result<Box<dyn Read + Send>> {
-        let reader =
-            StateReader { file: disk.open(&self.file.id.name())?, rest: self.state_offset..self.end() };
+        let file = disk.open(&self.file.id.name())?;
+        let reader = StateReader { file, rest: self.state_offset..self.end(), _claim: self.file.clone() };
         Ok(Box::new(BufReader::with_capacity(READ_BYTES, reader)))
     }
 }
@@ -141,6 +141,8 @@ impl Write for StateWriter<'_> {
 struct StateReader {
     file: File,
     rest: Range<u64>,
+    /// Being open does not keep a deleted file's content.
+    _claim: Arc<DataFile>,
 }
 
 impl Read for StateReader {

@@ -80,6 +80,26 @@ async fn a_dead_segment_is_freed_in_steps_unless_another_link_may_need_it() {
 }
 
 #[tokio::test]
+async fn a_checkpoint_stays_while_its_state_is_being_read() {
+    let dir = tempdir().unwrap();
+    let mut member = Member::leading(open(&dir).await).await;
+    let shared = member.store.shared.clone();
+    let mut next = async |id| {
+        member.commit(id..id + 1, []).await.unwrap();
+        member.checkpoint().await.unwrap();
+        let checkpoint = shared.catalog.lock().checkpoint.clone().unwrap();
+        (dir.path().join(checkpoint.file.id.name()), checkpoint.state(&shared.disk).unwrap())
+    };
+    let (first, reader) = next(1).await;
+    let second = next(2).await.0;
+    next(3).await;
+    wait_until("the second is gone", || !second.exists()).await;
+    assert!(first.exists());
+    drop(reader);
+    wait_until("the first is gone", || !first.exists()).await;
+}
+
+#[tokio::test]
 async fn one_live_body_pins_no_segment() {
     let dir = tempdir().unwrap();
     let mut member = Member::leading(open(&dir).await).await;
