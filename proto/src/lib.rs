@@ -1,4 +1,8 @@
-//! Types generated from the `.proto` files in `ferrymq/`, one module a file.
+//! Types generated from the `.proto` files in `ferrymq/`, one module a file, and the levels of those formats.
+
+mod level;
+
+pub use level::{FormatLevel, UnknownLevel};
 
 /// A stored message: its head, and the amendments that a copy of it may carry.
 pub mod message {

@@ -31,6 +31,7 @@ mod trie;
 pub use destination::{Destination, DestinationKind};
 pub use durable::{Checkpoint, salvage};
 pub use effect::{Effect, Proposal, Request};
+pub use ferrymq_proto::FormatLevel;
 pub use machine::Core;
 pub use master::{Job, QueueKey, Survey};
 pub use refusal::Refusal;

@@ -13,7 +13,7 @@ use crate::master::{Master, Survey};
 use crate::message::FormatError;
 use crate::settings::Settings;
 use crate::stats::{Inventory, QueueStats};
-use crate::{Effect, Job, Proposal, Request, Timestamp};
+use crate::{Effect, FormatLevel, Job, Proposal, Request, Timestamp};
 
 /// One node's copy of a broker: durable state always, and live state while it is master.
 ///
@@ -96,9 +96,16 @@ impl Core {
         }
     }
 
-    /// Makes this node master of the epoch that has just begun.
-    pub fn lead(&mut self, broker_id: &str) {
-        let master = Master::new(self.take_durable(), Arc::clone(&self.settings), broker_id, self.now);
+    /// Makes this node master of the epoch that has just begun. A broker that has never had a master starts at
+    /// `founding_level`, which all its nodes must know.
+    pub fn lead(&mut self, broker_id: &str, founding_level: FormatLevel) {
+        let durable = self.take_durable();
+        let is_new = durable.is_new();
+        let mut master = Master::new(durable, Arc::clone(&self.settings), broker_id, self.now);
+        if is_new {
+            master.raise_level(founding_level);
+            master.flush();
+        }
         self.role = Role::Master(Box::new(master));
     }
 
@@ -179,6 +186,14 @@ impl Core {
 
     pub fn next_deadline(&mut self) -> Option<Timestamp> {
         self.master()?.next_deadline()
+    }
+
+    /// The format level in force, by what has been committed.
+    pub fn level(&self) -> FormatLevel {
+        match &self.role {
+            Role::Master(master) => master.durable().level(),
+            Role::Standby(durable) => durable.level(),
+        }
     }
 
     pub fn inventory(&self) -> Inventory {

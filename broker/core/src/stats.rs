@@ -169,6 +169,7 @@ pub struct BrokerStats {
 /// What durable state holds. Any node can tell, and so can a checkpoint.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Inventory {
+    pub level: crate::FormatLevel,
     /// Queues and durable subscriptions, in the order they were created.
     pub queues: Vec<StoredStats>,
     pub schedules: u64,

@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+pub use ferrymq_proto::FormatLevel;
 use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot};
 
@@ -80,6 +81,8 @@ pub struct Mastership {
     pub epoch: Epoch,
     /// The same on every node of the broker, for its whole life.
     pub broker_id: String,
+    /// The format level to start at, if the broker has stored nothing yet. Every node knows it.
+    pub founding_level: FormatLevel,
     pub log: Arc<dyn Log>,
     pub bodies: Arc<dyn Bodies>,
 }

@@ -178,12 +178,12 @@ impl Driver {
         self.core.set_pressure(self.log_full, *self.scratch_full.borrow_and_update());
     }
 
-    fn lead(&mut self, Mastership { epoch, broker_id, log, bodies }: Mastership) {
+    fn lead(&mut self, Mastership { epoch, broker_id, founding_level, log, bodies }: Mastership) {
         let reader = Reader { host: self.host.clone(), log: bodies, scratch: Arc::new(self.scratch.clone()) };
         let (jobs, waiting) = mpsc::unbounded_channel();
         let mut runner = JoinSet::new();
         runner.spawn(run_jobs(epoch, waiting, reader.clone(), self.mailbox.clone()));
-        self.core.lead(&broker_id);
+        self.core.lead(&broker_id, founding_level);
         let outlets = FxHashMap::default();
         self.term = Some(Term {
             epoch,

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ferrymq_log::{Batch, Epoch, Log, LogEvent, Mastership};
+use ferrymq_log::{Batch, Epoch, FormatLevel, Log, LogEvent, Mastership};
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::task::JoinHandle;
 
@@ -75,6 +75,7 @@ async fn take_over(store: &Store, events: &mpsc::Sender<LogEvent>) -> Result<Arc
     let mastership = Mastership {
         epoch: Epoch(index),
         broker_id: store.broker_id().expect("a standalone store has a broker id"),
+        founding_level: FormatLevel::HIGHEST,
         log: Arc::new(Appender { store: store.clone(), applier: applier.clone(), next_index }),
         bodies: Arc::new(store.clone()),
     };

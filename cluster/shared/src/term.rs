@@ -7,7 +7,9 @@ use std::io::Cursor;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ferrymq_log::{Batch, Bodies, BodyId, Epoch, Log, LogEvent, Mastership, ReadError, StateView};
+use ferrymq_log::{
+    Batch, Bodies, BodyId, Epoch, FormatLevel, Log, LogEvent, Mastership, ReadError, StateView,
+};
 use ferrymq_store::backup::Source;
 use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -64,7 +66,8 @@ impl Term {
     ) -> Result<(Batches, FailedReads)> {
         let ((appended, waiting), (failures, failed)) = (mpsc::unbounded_channel(), mpsc::channel(1));
         let (log, bodies) = (Arc::new(Inlet(appended)), Arc::new(Reader { shelves, failures }));
-        self.send(LogEvent::Elected(Mastership { epoch, broker_id, log, bodies })).await?;
+        let founding_level = FormatLevel::HIGHEST;
+        self.send(LogEvent::Elected(Mastership { epoch, broker_id, founding_level, log, bodies })).await?;
         self.elected.send_replace(Some(source));
         info!(%epoch, "this node is master");
         Ok((Batches { waiting, epoch, taken: 0 }, FailedReads(failed)))

@@ -107,7 +107,7 @@ impl Node {
                 return Err(ChangeError::Loopback { address: address.to_owned(), other, others });
             }
             ChangeMembers::AddNodes([(reply.node_id, seat)].into())
-        } else if namesakes.iter().all(|(_, known)| **known == seat) {
+        } else if namesakes.iter().all(|(_, known)| known.address == address) {
             return Ok(());
         } else {
             ChangeMembers::SetNodes(namesakes.iter().map(|&(&id, _)| (id, seat.clone())).collect())

@@ -10,6 +10,7 @@ use ferrymq_log::{Batch, BatchNumber, BodyId, Epoch};
 use ferrymq_proto::peer as wire;
 use ferrymq_proto::peer::append_reply::Outcome;
 use ferrymq_proto::peer::entry::Payload as WirePayload;
+use ferrymq_proto::{FormatLevel, UnknownLevel};
 use ferrymq_store as store;
 use openraft::EntryPayload;
 use openraft::raft::{AppendEntriesRequest, AppendError, AppendResult};
@@ -18,7 +19,6 @@ use prost::Message;
 use super::types::{
     Entry, LeaderId, LogId, Membership, Proposal, Seat, SnapshotMeta, StoredMembership, Types, Vote,
 };
-use crate::peer::FORMAT_LEVEL;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Malformed {
@@ -26,11 +26,8 @@ pub(crate) enum Malformed {
     Field(&'static str),
     #[error("a Raft record cannot be decoded: {0}")]
     Decode(#[from] prost::DecodeError),
-    #[error(
-        "member {name:?} uses format level {level} but this build knows only level {FORMAT_LEVEL}; \
-         upgrade this node"
-    )]
-    FormatLevel { name: String, level: u32 },
+    #[error("member {name:?} uses {level}")]
+    FormatLevel { name: String, level: UnknownLevel },
 }
 
 impl From<Malformed> for io::Error {
@@ -91,7 +88,7 @@ fn write_membership(membership: &Membership) -> wire::Membership {
         node_id,
         name: seat.name.clone(),
         address: seat.address.clone(),
-        format_level: seat.format_level,
+        format_level: seat.format_level.number(),
     });
     wire::Membership {
         voters: voters.map(|ids| wire::Voters { node_ids: ids.iter().copied().collect() }).collect(),
@@ -102,9 +99,8 @@ fn write_membership(membership: &Membership) -> wire::Membership {
 fn read_membership(membership: wire::Membership) -> Result<Membership> {
     let mut seats = BTreeMap::new();
     for wire::Member { node_id, name, address, format_level } in membership.members {
-        if format_level != FORMAT_LEVEL {
-            return Err(Malformed::FormatLevel { name, level: format_level });
-        }
+        let format_level = FormatLevel::new(format_level)
+            .map_err(|level| Malformed::FormatLevel { name: name.clone(), level })?;
         seats.insert(node_id, Seat { name, address, format_level });
     }
     let voters = membership.voters.into_iter().map(|voters| voters.node_ids.into_iter().collect());
@@ -236,14 +232,9 @@ mod tests {
 
     #[test]
     fn a_member_of_an_unknown_format_level_is_refused() {
-        let seat = Seat { format_level: FORMAT_LEVEL + 1, ..Seat::new("b", "b:1") };
-        let membership = Membership::new(vec![[7].into()], BTreeMap::from([(7, seat)])).unwrap();
-        let log_id = LogId::new(LeaderId { term: 1, node_id: 7 }, 0);
-        let entry = Entry { log_id, payload: EntryPayload::Membership(membership) };
-
-        let from_peer = read_entry(write_entry(entry.clone()), 0);
-        assert!(matches!(from_peer, Err(Malformed::FormatLevel { .. })));
-        assert!(matches!(load_entry(store_entry(entry)), Err(Malformed::FormatLevel { .. })));
+        let member = wire::Member { format_level: FormatLevel::HIGHEST.number() + 1, ..Default::default() };
+        let membership = wire::Membership { voters: Vec::new(), members: vec![member] };
+        assert!(matches!(read_membership(membership), Err(Malformed::FormatLevel { .. })));
     }
 
     #[test]

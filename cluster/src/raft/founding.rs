@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrymq_proto::FormatLevel;
 use ferrymq_proto::peer::ProbeReply;
 use ferrymq_store::Store;
 use futures_util::future::join_all;
@@ -57,12 +58,19 @@ impl Roll {
             .collect()
     }
 
+    /// The highest format level that this node and all that have answered know.
+    fn common_level(&self) -> FormatLevel {
+        let levels =
+            self.replies.values().flatten().map(|reply| FormatLevel::shared_with(reply.highest_level));
+        levels.min().unwrap_or(FormatLevel::HIGHEST)
+    }
+
     /// One seat for each listed node, unless two have the same id.
-    fn seats(&self, gate: &Gate) -> Option<BTreeMap<u64, Seat>> {
+    fn seats(&self, gate: &Gate, format_level: FormatLevel) -> Option<BTreeMap<u64, Seat>> {
         let others = self.replies.iter().filter_map(|(name, reply)| Some((reply.as_ref()?.node_id, name)));
         let everyone = others.chain([(gate.node_id, &gate.node)]);
-        let seats: BTreeMap<_, _> =
-            everyone.map(|(id, name)| (id, Seat::new(name, &gate.peers[name]))).collect();
+        let seat = |name| Seat { format_level, ..Seat::new(name, &gate.peers[name]) };
+        let seats: BTreeMap<_, _> = everyone.map(|(id, name)| (id, seat(name.as_str()))).collect();
         if seats.len() < gate.peers.len() {
             gate.warn_once("two nodes have the same id; never copy a data directory between nodes".into());
             return None;
@@ -137,7 +145,7 @@ fn obstacle(shared: &Shared, roll: &Roll) -> Option<String> {
 
 async fn found(shared: &Shared, roll: &Roll) {
     let gate = &shared.gate;
-    let Some(seats) = roll.seats(gate) else { return };
+    let Some(seats) = roll.seats(gate, roll.common_level()) else { return };
     let broker_id = format!("{:032x}", fastrand::Rng::new().u128(..));
     // Either failure stops the node by another path, or means that it has a log after all.
     if shared.join_if_empty(&broker_id).await.is_ok() && shared.raft.initialize(seats).await.is_ok() {
@@ -157,7 +165,7 @@ pub(super) async fn plant(gate: &Arc<Gate>, store: &Store) -> Result<(), ferrymq
             format!("{with_log:?} hold data too; start them on empty data directories")
         } else if !absent.is_empty() {
             format!("waiting to hear from {absent:?}; restore on one node only, and start the others empty")
-        } else if let Some(seats) = roll.seats(gate) {
+        } else if let Some(seats) = roll.seats(gate, FormatLevel::FIRST) {
             break seats;
         } else {
             "two nodes have the same id".to_owned()

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_log::{Batch, Epoch, Log, Mastership};
+use ferrymq_log::{Batch, Epoch, FormatLevel, Log, Mastership};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use openraft::ServerState;
@@ -87,6 +87,7 @@ pub(super) async fn run(
         let mastership = Mastership {
             epoch,
             broker_id: shared.gate.broker_id(),
+            founding_level: founding_level(&shared),
             log: Arc::new(EpochLog { queue, overrun: overrun.clone() }),
             bodies: Arc::new(shared.store.clone()),
         };
@@ -123,6 +124,11 @@ pub(super) async fn run(
             _ => {}
         }
     }
+}
+
+/// The highest level that the log says every member knows.
+fn founding_level(shared: &Shared) -> FormatLevel {
+    shared.metrics().membership_config.nodes().map(|(_, seat)| seat.format_level).min().unwrap_or_default()
 }
 
 /// Standbys learn of an epoch from heartbeats, so one is sent at once.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use ferrymq_host::{Listener, Socket};
 use ferrymq_log::Epoch;
+use ferrymq_proto::FormatLevel;
 use ferrymq_proto::peer as wire;
 use ferrymq_proto::peer::peer_server::{Peer, PeerServer};
 use futures_util::stream::{self, BoxStream};
@@ -145,6 +146,7 @@ impl Peer for Service {
             sightings: whereabouts::tell(shared).collect(),
             node_id: shared.gate.node_id,
             format_level: FORMAT_LEVEL,
+            highest_level: FormatLevel::HIGHEST.number(),
             has_log,
             broker_id: shared.gate.broker_id(),
             was_damaged: shared.store.replaces_damaged(),

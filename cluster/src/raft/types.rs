@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ferrymq_log::Batch;
+use ferrymq_log::{Batch, FormatLevel};
 use openraft::type_config::alias;
 
 use super::machine::StateMachine;
@@ -44,11 +44,12 @@ pub(crate) struct Seat {
     pub name: String,
     /// "host:port". The seats of one name share it.
     pub address: String,
-    pub format_level: u32,
+    /// The level that the broker was founded at, which every founder knows. The first for a member that came later.
+    pub format_level: FormatLevel,
 }
 
 impl Seat {
     pub fn new(name: &str, address: &str) -> Seat {
-        Seat { name: name.to_owned(), address: address.to_owned(), format_level: crate::peer::FORMAT_LEVEL }
+        Seat { name: name.to_owned(), address: address.to_owned(), format_level: FormatLevel::FIRST }
     }
 }

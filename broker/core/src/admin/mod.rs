@@ -23,7 +23,7 @@ pub use sweep::{Parcel, Sweep, Treatment};
 
 use crate::command::{ConnectionId, Xid};
 use crate::message::Envelope;
-use crate::{Destination, DestinationKind, Refusal, Timestamp};
+use crate::{Destination, DestinationKind, FormatLevel, Refusal, Timestamp};
 
 /// The longest reason, and where the other texts of an [`Action`] are cut.
 pub const TEXT_BYTES_MAX: usize = 1024;
@@ -144,6 +144,8 @@ pub enum Deed {
         transaction: u64,
         commit: bool,
     },
+    /// Never lowers it. Whoever orders this has made sure that every node knows the level.
+    RaiseLevel(FormatLevel),
     Stop {
         action: u64,
     },

@@ -8,16 +8,17 @@ use ferrymq_proto::record::{self as pb, record::Kind};
 use prost::Message as _;
 
 use super::{Branches, Durable, Network, Schedule, ScheduleKey, Sessions, Topology, Trail};
-use crate::Sequence;
 use crate::audit::Audit;
 use crate::backlog::Frozen;
 use crate::entry::{Body, Entry, Marks, QueueId};
 use crate::message::FormatError;
+use crate::{FormatLevel, Sequence};
 
 const RECORDS_PER_FRAME: usize = 32;
 const ENTRIES_PER_RECORD: usize = 256;
 
 pub struct Checkpoint {
+    level: FormatLevel,
     queues: Vec<FrozenQueue>,
     audit: Audit,
     staged: Vec<Body>,
@@ -57,6 +58,7 @@ impl Durable {
         let mut staged: Vec<_> = self.staged.values().copied().collect();
         staged.sort_unstable_by_key(|body| body.id);
         Checkpoint {
+            level: self.level,
             queues: queues.collect(),
             audit: self.audit.clone(),
             staged,
@@ -100,8 +102,11 @@ impl Checkpoint {
                 .chain(queue.suspects.positions().map(move |mark| Kind::Suspect(mark.in_queue(id))))
                 .chain(packed(id, &queue.backlog))
         });
-        [Kind::Reserve(self.block.0)]
+        // A release that knows only the first level does not know this kind of record either.
+        let level = (self.level > FormatLevel::FIRST).then_some(Kind::Level(self.level.number()));
+        level
             .into_iter()
+            .chain([Kind::Reserve(self.block.0)])
             .chain(queues)
             .chain(self.audit.records().map(Kind::Audit))
             .chain(self.staged.iter().map(|body| Kind::Stage(body.record())))

@@ -30,10 +30,11 @@ use crate::backlog::Backlog;
 use crate::entry::{Body, Entry, Marks, Position, QueueId};
 use crate::message::FormatError;
 use crate::stats::{Inventory, StoredStats};
-use crate::{Destination, Sequence, Timestamp};
+use crate::{Destination, FormatLevel, Sequence, Timestamp};
 
 #[derive(Debug, Default)]
 pub(crate) struct Durable {
+    level: FormatLevel,
     queues: FxHashMap<QueueId, StoredQueue>,
     audit: Audit,
     /// Bodies of open transactions and of messages that are still being logged.
@@ -97,6 +98,15 @@ impl Schedule {
 }
 
 impl Durable {
+    pub fn level(&self) -> FormatLevel {
+        self.level
+    }
+
+    /// Whether no master has written anything yet. The first thing that one writes is the broker's id.
+    pub fn is_new(&self) -> bool {
+        self.network.broker_id.is_empty() && self.queues.is_empty()
+    }
+
     pub fn queue(&self, id: QueueId) -> Option<&StoredQueue> {
         self.queues.get(&id)
     }
@@ -155,6 +165,7 @@ impl Durable {
             });
         let prepared = &self.branches.prepared;
         Inventory {
+            level: self.level,
             queues: queues.collect(),
             schedules: self.schedules.len() as u64,
             schedule_bytes: self.schedules.values().map(|schedule| u64::from(schedule.size)).sum(),
@@ -192,6 +203,7 @@ impl Durable {
 
     fn apply(&mut self, record: Kind) -> Result<(), FormatError> {
         match record {
+            Kind::Level(level) => self.level = self.level.max(FormatLevel::new(level)?),
             Kind::Enqueue(enqueue) => self.change(enqueue.queue, |queue| {
                 queue.backlog.insert(Entry::from(&enqueue));
                 if enqueue.marked {

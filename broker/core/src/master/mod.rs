@@ -60,7 +60,7 @@ use crate::entry::{Position, QueueId};
 use crate::message::{FormatError, MessageId};
 use crate::session::SessionEvent;
 use crate::settings::Settings;
-use crate::{Effect, Proposal, Refusal, Request, Sequence, Timestamp};
+use crate::{Effect, FormatLevel, Proposal, Refusal, Request, Sequence, Timestamp};
 use admin::Admin;
 use connection::{Connection, Directory};
 use consumer::{Consumer, ConsumerKey};
@@ -80,6 +80,8 @@ use transaction::{Transaction, TransactionKey};
 
 pub(crate) struct Master {
     durable: Durable,
+    /// The format level that holds for a record written now: a pending rise is before it in the log.
+    level: FormatLevel,
     settings: Arc<Settings>,
     now: Timestamp,
     journal: Journal<Waiter>,
@@ -168,6 +170,7 @@ impl Master {
             names: Names::new(now + settings.limits.temporary_grace),
             network: Network::new(durable.network(), broker_id),
             admin: Admin::new(&durable),
+            level: durable.level(),
             durable,
             settings,
             now,
@@ -212,6 +215,14 @@ impl Master {
 
     pub fn durable(&self) -> &Durable {
         &self.durable
+    }
+
+    /// Does nothing unless `level` is above the one in force.
+    pub fn raise_level(&mut self, level: FormatLevel) {
+        if level > self.level {
+            self.level = level;
+            self.journal.write(Kind::Level(level.number()));
+        }
     }
 
     pub fn set_time(&mut self, now: Timestamp) {

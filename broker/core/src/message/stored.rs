@@ -19,6 +19,8 @@ pub enum FormatError {
     Decode(#[from] prost::DecodeError),
     #[error("stored data holds an unknown or missing {0}; if a newer version wrote it, run that version")]
     Unknown(&'static str),
+    #[error("stored data is of {0}")]
+    Level(#[from] ferrymq_proto::UnknownLevel),
     #[error("cannot read the checkpoint: {0}")]
     Read(#[from] std::io::Error),
 }

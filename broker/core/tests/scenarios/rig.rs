@@ -11,7 +11,7 @@ use ferrymq_core::command::*;
 use ferrymq_core::message::{Envelope, Head, Home, Locator, Message, MessageId, Value};
 use ferrymq_core::settings::{PolicyRule, Settings};
 use ferrymq_core::stats::QueueStats;
-use ferrymq_core::{Core, Destination, Effect, Proposal, Refusal, Request, Sequence, Timestamp};
+use ferrymq_core::{Core, Destination, Effect, FormatLevel, Proposal, Refusal, Request, Sequence, Timestamp};
 
 pub type Got = Delivery<Message>;
 
@@ -54,6 +54,7 @@ pub struct Rig {
     /// To operators' orders.
     pub answers: BTreeMap<u64, Result<Arc<Action>, Objection>>,
     pub broker_id: String,
+    pub founding_level: FormatLevel,
     ids: u64,
 }
 
@@ -122,6 +123,11 @@ impl Rig {
     }
 
     pub fn with(change: impl FnOnce(&mut Settings)) -> Self {
+        Self::at_level(FormatLevel::HIGHEST, change)
+    }
+
+    /// A broker that was founded at this format level.
+    pub fn at_level(founding_level: FormatLevel, change: impl FnOnce(&mut Settings)) -> Self {
         let mut settings = Settings::new("test");
         change(&mut settings);
         let node = || Node { core: Core::new(settings.clone()), bodies: BTreeMap::new() };
@@ -136,6 +142,7 @@ impl Rig {
             events: Vec::new(),
             answers: BTreeMap::new(),
             broker_id: format!("id of {}", settings.broker_name),
+            founding_level,
             ids: 0,
         };
         rig.fail_over();
@@ -157,7 +164,7 @@ impl Rig {
         self.standby.core.begin_epoch();
         self.master.core.begin_epoch();
         self.master.core.set_time(self.now);
-        self.master.core.lead(&self.broker_id);
+        self.master.core.lead(&self.broker_id, self.founding_level);
         self.run();
     }
 

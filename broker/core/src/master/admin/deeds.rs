@@ -46,6 +46,11 @@ impl Master {
             }
             Deed::DropConnection(id) => self.drop_connection(id),
             Deed::Resolve { transaction, commit } => self.resolve_by_hand(transaction, commit),
+            Deed::RaiseLevel(level) => {
+                let detail = format!("from format level {} to {}", self.level, self.level.max(level));
+                self.raise_level(level);
+                Ok((Label::new("upgrade", "broker").with_detail(detail), 0))
+            }
             Deed::Stop { action } => {
                 if self.admin.open.get(&action).is_none_or(|open| open.state() != State::Running) {
                     let text = format!("action {action} is not running");
