@@ -205,14 +205,23 @@ pub struct Subscription {
 }
 
 /// Which of a departing consumer's unsettled messages may have reached the application.
+///
+/// All of those are flagged as redelivered. Only some are *blamed*: their delivery counts as failed, so that they
+/// rest before the next and can be dead-lettered. What the client has reported before, by [`Outcome::Seen`] or by
+/// an acknowledgement that was rolled back, is blamed in every case but [`Self::Interrupted`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Seen {
     None,
-    /// Those delivered up to this one, which may be another consumer's.
+    /// Those delivered up to this one, which may be another consumer's. They are blamed.
     Through(Sequence),
+    /// Any of them. The oldest is blamed, as the one that the application was most likely working on.
     Unknown,
-    /// Unknown, but the client has left in order and reports its failures itself. None is dead-lettered for this.
+    /// Like [`Self::Unknown`], but none that was delivered after this one.
+    AtMost(Sequence),
+    /// Any of them, but the client has left in order and reports its failures itself.
     Unlikely,
+    /// Any of them, and it is not the client that has failed. None is blamed.
+    Interrupted,
 }
 
 /// Some of a consumer's unsettled messages, in the order they were delivered to it.
@@ -235,6 +244,8 @@ pub enum Outcome {
     Consumed(Option<TransactionId>),
     /// Not consumed. It returns to its place, as a failed delivery.
     Released,
+    /// The application may have had it. It returns to its place, flagged, but not as a failed delivery.
+    Returned,
     /// The application has not had it. It returns to its place, as if it had not been delivered.
     Untouched,
     /// The client's clock says that it has expired.
@@ -313,6 +324,8 @@ pub struct Delivery<M> {
     pub queue: Option<Destination>,
     /// How often it may have reached an application before.
     pub redeliveries: u32,
+    /// How many of those deliveries it is blamed for. See [`Seen`].
+    pub failures: u32,
     /// The consumer has just become the owner of the message's group.
     pub starts_group: bool,
     /// Only for a [bridge](crate::bridge).
@@ -341,10 +354,22 @@ impl<M> Event<M> {
 impl Delivery<Locator> {
     /// Takes the message that the locator leads to.
     pub fn with(self, mut message: Message) -> Delivery<Message> {
-        let Self { consumer, sequence, queue, redeliveries, starts_group, transfer, ticket, .. } = self;
+        let Self {
+            consumer, sequence, queue, redeliveries, failures, starts_group, transfer, ticket, ..
+        } = self;
         if let Some(queue) = &queue {
             message.head.arrive_at(queue.clone());
         }
-        Delivery { consumer, sequence, message, queue, redeliveries, starts_group, transfer, ticket }
+        Delivery {
+            consumer,
+            sequence,
+            message,
+            queue,
+            redeliveries,
+            failures,
+            starts_group,
+            transfer,
+            ticket,
+        }
     }
 }

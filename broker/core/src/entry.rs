@@ -129,7 +129,7 @@ pub(crate) struct Entry {
     /// A weighed entry has no group, and keeps its weight here. So does one with a ticket.
     group: u32,
     arrived_seconds: u32,
-    /// Deliveries that ended without a settlement.
+    /// Deliveries that ended without a settlement, and that the message is blamed for.
     pub failures: u16,
     flags: u16,
 }
@@ -180,7 +180,7 @@ impl Entry {
         self.flags & FORWARDED != 0
     }
 
-    /// The same message as one that may have reached an application at another broker.
+    /// The same message as one that may have reached an application, though it has not failed here.
     pub fn as_suspect(self) -> Self {
         Self { flags: self.flags | SUSPECT, ..self }
     }

@@ -141,6 +141,14 @@ impl Core {
         }
     }
 
+    /// The broker has lost the connection through no fault of the client's, as when a standby that relayed it stops.
+    /// To the client's messages and its will, that is the same as a change of master.
+    pub fn interrupt(&mut self, connection: ConnectionId) {
+        if let Some(master) = self.master() {
+            master.interrupt(connection);
+        }
+    }
+
     /// Answered by [`Effect::Answer`].
     pub fn administer(&mut self, id: OrderId, order: Order) {
         if let Some(master) = self.master() {
@@ -168,7 +176,8 @@ impl Core {
     }
 
     /// Asks for everything decided so far to be proposed without delay, and says whether it is all committed.
-    /// A master that is handing over calls this in place of [`Self::advance`].
+    /// A master that is handing over calls this in place of [`Self::advance`], and the next master then flags only
+    /// what has really been delivered. It is safe to go back to [`Self::advance`] at any point.
     pub fn flush(&mut self) -> bool {
         self.master().is_none_or(Master::flush)
     }

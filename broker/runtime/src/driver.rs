@@ -246,6 +246,10 @@ impl Driver {
                 term.outlets.remove(&id);
                 self.core.disconnect(id);
             }
+            (Input::Interrupt(id), Some(term)) => {
+                term.outlets.remove(&id);
+                self.core.interrupt(id);
+            }
             (Input::JobDone(epoch, job), Some(term)) if epoch == term.epoch => self.core.finish_job(*job),
             (Input::Desk(reply), Some(term)) => drop(reply.send((term.epoch, term.reader.clone()))),
             (Input::Look(epoch, look), Some(term)) if epoch == term.epoch => {

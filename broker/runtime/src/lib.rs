@@ -27,7 +27,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use tokio::sync::{mpsc, oneshot, watch};
 
 pub use desk::{Desk, DeskError, Search, Underway};
-pub use link::{Closed, Commands, Events, Link};
+pub use link::{Closed, Commands, Events, Link, RelayWatch};
 pub use logins::{Credentials, LoggedIn, LoginRefused, Logins};
 pub use users::{Account, Edition, Password, Role, Secret, Users};
 
@@ -47,6 +47,8 @@ enum Input {
     Connect(oneshot::Sender<Link>),
     Command(ConnectionId, Request, Command),
     Disconnect(ConnectionId),
+    /// The connection is gone, through no fault of its client's.
+    Interrupt(ConnectionId),
     JobDone(Epoch, Box<Job>),
     Inspect(Box<dyn FnOnce(&mut Core) + Send>),
     Desk(oneshot::Sender<(Epoch, reader::Reader)>),
@@ -65,6 +67,7 @@ pub struct Broker {
     serving: watch::Receiver<Option<Epoch>>,
     logins: Arc<Logins>,
     certified: Option<Arc<str>>,
+    relay: Option<Arc<dyn RelayWatch>>,
     commit_seconds: Histogram,
     scratch: Scratch,
 }
@@ -91,7 +94,8 @@ impl Broker {
         let (announce, serving) = watch::channel(None);
         let driver = driver::Driver::new(host.clone(), settings, scratch.clone(), mailbox.clone(), announce);
         let (logins, commit_seconds) = (Arc::default(), driver.commit_seconds.clone());
-        let broker = Self { host, mailbox, serving, logins, certified: None, commit_seconds, scratch };
+        let broker =
+            Self { host, mailbox, serving, logins, certified: None, relay: None, commit_seconds, scratch };
         (broker, driver.run(events, inputs))
     }
 
@@ -104,6 +108,11 @@ impl Broker {
     /// A handle for one connection, whose client has shown a verified certificate of this name.
     pub fn certified(&self, name: Option<Arc<str>>) -> Self {
         Self { certified: name, ..self.clone() }
+    }
+
+    /// A handle for one connection, which a standby relays.
+    pub fn relayed(&self, relay: Arc<dyn RelayWatch>) -> Self {
+        Self { relay: Some(relay), ..self.clone() }
     }
 
     /// See [`Core::reconfigure`]. The core hears first, so it knows every user who can log in.
@@ -150,7 +159,9 @@ impl Broker {
 
     /// For what the node does of its own accord, such as dialing a bridge. It needs no login or permission.
     pub async fn connect_trusted(&self) -> Option<Link> {
-        self.ask(Input::Connect).await
+        let mut link = self.ask(Input::Connect).await?;
+        link.commands.watch(self.relay.clone());
+        Some(link)
     }
 
     /// What non-persistent messages have spilled.

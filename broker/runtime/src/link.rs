@@ -73,8 +73,14 @@ impl Outlet {
             ended,
             mailbox: mailbox.clone(),
         };
-        let commands =
-            Commands { id, mailbox, budget: Arc::clone(&budget), opener: Opener::Node, certified: None };
+        let commands = Commands {
+            id,
+            mailbox,
+            budget: Arc::clone(&budget),
+            opener: Opener::Node,
+            certified: None,
+            relay: None,
+        };
         (Self { events: sender, budget, _alive: alive }, Link { broker_id, epoch, commands, events })
     }
 
@@ -93,13 +99,28 @@ impl Drop for Outlet {
     }
 }
 
-/// Dropping this tells the core that the connection is gone: a crash, unless [`Command::Close`] came first.
+/// Tells the loss of a standby that relays a connection from the loss of its client. A gateway sees only that the
+/// stream ends.
+pub trait RelayWatch: Send + Sync {
+    /// Whether the standby has gone, without having said that the client had.
+    fn is_lost(&self) -> bool;
+}
+
+impl<F: Fn() -> bool + Send + Sync> RelayWatch for F {
+    fn is_lost(&self) -> bool {
+        self()
+    }
+}
+
+/// Dropping this tells the core that the connection is gone: a crash, unless [`Command::Close`] came first or its
+/// relay is lost.
 pub struct Commands {
     id: ConnectionId,
     mailbox: mpsc::UnboundedSender<Input>,
     budget: Arc<Semaphore>,
     opener: Opener,
     certified: Option<Arc<str>>,
+    relay: Option<Arc<dyn RelayWatch>>,
 }
 
 /// Whom a [`Command::Open`] speaks for.
@@ -113,6 +134,14 @@ enum Opener {
 impl Commands {
     pub(crate) fn require_login(&mut self, logins: Arc<Logins>, certified: Option<Arc<str>>) {
         (self.opener, self.certified) = (Opener::Client(logins, None.into()), certified);
+    }
+
+    pub(crate) fn watch(&mut self, relay: Option<Arc<dyn RelayWatch>>) {
+        self.relay = relay;
+    }
+
+    fn has_lost_relay(&self) -> bool {
+        self.relay.as_ref().is_some_and(|relay| relay.is_lost())
     }
 
     pub(crate) fn act_as(&mut self, user: &str) {
@@ -170,6 +199,11 @@ impl Commands {
                 client.user = user.or(client.user.take());
                 0
             }
+            // The gateway is tidying up after a client that it takes to have hung up.
+            Command::RemoveConsumer { .. } | Command::Close { .. } if self.has_lost_relay() => {
+                let _ = self.mailbox.send(Input::Interrupt(self.id));
+                return Err(Closed);
+            }
             _ => 0,
         };
         let weight = size.clamp(WEIGHT_MIN, WEIGHT_MAX) as u32;
@@ -182,7 +216,8 @@ impl Commands {
 
 impl Drop for Commands {
     fn drop(&mut self) {
-        let _ = self.mailbox.send(Input::Disconnect(self.id));
+        let end = if self.has_lost_relay() { Input::Interrupt(self.id) } else { Input::Disconnect(self.id) };
+        let _ = self.mailbox.send(end);
     }
 }
 

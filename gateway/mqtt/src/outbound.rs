@@ -211,6 +211,7 @@ mod tests {
                 message,
                 queue: None,
                 redeliveries: 0,
+                failures: 0,
                 starts_group: false,
                 transfer: None,
                 ticket: Some(ticket),

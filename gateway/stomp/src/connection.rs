@@ -263,14 +263,24 @@ impl<S: AsyncRead + AsyncWrite> Writing<'_, S> {
 }
 
 fn plain(delivery: Delivery<Message>, bytes_max: usize) -> Delivery<Plain> {
-    let Delivery { consumer, sequence, message, queue, redeliveries, starts_group, transfer, ticket } =
-        delivery;
+    let Delivery {
+        consumer,
+        sequence,
+        message,
+        queue,
+        redeliveries,
+        failures,
+        starts_group,
+        transfer,
+        ticket,
+    } = delivery;
     Delivery {
         consumer,
         sequence,
         message: Plain::of(message, bytes_max),
         queue,
         redeliveries,
+        failures,
         starts_group,
         transfer,
         ticket,

@@ -75,7 +75,10 @@ impl Master {
             if self.connection(old).session.is_some() {
                 self.effects.push(Effect::Tell(old, Event::Session(SessionEvent::TakenOver)));
             }
-            self.evict(old, format!("the client has connected again, from {}", client.address));
+            let reason = format!("the client has connected again, from {}", client.address);
+            self.effects.push(Effect::Tell(old, Event::Evicted(reason)));
+            // A client that begins afresh under its old name may have crashed. One that resumes has not.
+            self.lose(old, if client.resumed { Seen::Interrupted } else { Seen::Unknown });
         }
         if let Some(client_id) = &client.client_id {
             if let Some(&holder) = self.directory.by_client_id.get(client_id) {
@@ -104,7 +107,7 @@ impl Master {
 
     pub(super) fn evict(&mut self, id: ConnectionId, reason: String) {
         self.effects.push(Effect::Tell(id, Event::Evicted(reason)));
-        self.disconnect(id);
+        self.lose(id, Seen::Interrupted);
     }
 
     pub(super) fn close(&mut self, id: ConnectionId, seen: Seen) {
@@ -112,9 +115,18 @@ impl Master {
     }
 
     pub fn disconnect(&mut self, id: ConnectionId) {
+        self.lose(id, Seen::Unknown);
+    }
+
+    pub fn interrupt(&mut self, id: ConnectionId) {
+        self.postpone_will(id);
+        self.lose(id, Seen::Interrupted);
+    }
+
+    fn lose(&mut self, id: ConnectionId, seen: Seen) {
         let may_return = self.connections.get(&id).is_some_and(|connection| connection.client.reconnects);
         self.drop_held(id);
-        self.end_connection(id, Seen::Unknown, may_return);
+        self.end_connection(id, seen, may_return);
         self.journal.seal();
     }
 

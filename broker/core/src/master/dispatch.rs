@@ -179,6 +179,7 @@ impl Master {
             message: entry.locator(),
             queue: queue.filter.is_none().then(|| queue.destination.clone()),
             redeliveries: queue.stock.view(self.durable.queue(id)).redeliveries(&entry),
+            failures: entry.failures.into(),
             starts_group,
             transfer: None,
             ticket,

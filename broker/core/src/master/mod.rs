@@ -129,7 +129,9 @@ enum Waiter {
     Arrived(QueueId),
     Removed(QueueId, Position),
     FailuresLogged(QueueId, Position, u16),
+    FlagLogged(QueueId, Position),
     Marked(QueueId),
+    MarksLowered(QueueId),
     ConsumerAdded(ConsumerKey),
     Cancelled(ConsumerKey),
     SchedulerIdle,
@@ -378,7 +380,11 @@ impl Master {
             Waiter::FailuresLogged(queue, position, failures) => {
                 self.with_queue(queue, |queue| queue.stock.failures_logged(position, failures));
             }
+            Waiter::FlagLogged(queue, position) => {
+                self.with_queue(queue, |queue| queue.stock.flag_logged(position))
+            }
             Waiter::Marked(queue) => self.wake(queue),
+            Waiter::MarksLowered(queue) => self.marks_lowered(queue),
             Waiter::ConsumerAdded(consumer) => self.activate(consumer),
             Waiter::Cancelled(key) => self.effects.push(Effect::Tell(key.0, Event::Cancelled(key.1))),
             Waiter::SchedulerIdle => {
@@ -417,6 +423,7 @@ impl Master {
     }
 
     pub fn flush(&mut self) -> bool {
+        self.lower_marks();
         self.journal.hurry();
         self.journal.is_settled()
     }

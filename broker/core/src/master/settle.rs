@@ -9,7 +9,7 @@ use super::dead_letter::Cause;
 use super::tally::Count;
 use super::timers::Timer;
 use super::transaction::TransactionKey;
-use super::unsettled::Unsettled;
+use super::unsettled::{Unsettled, Verdict};
 use super::{Master, Waiter};
 use crate::command::{Outcome, Seen, Span};
 use crate::entry::{Entry, Position, QueueId};
@@ -37,8 +37,10 @@ impl Master {
             Outcome::Consumed(Some(id)) => self.settle_in(TransactionKey::new(key.0, id), key, span),
             Outcome::Consumed(None) => self.settle_each(key, span, Self::consume),
             Outcome::Released => {
-                self.settle_each(key, span, |master, queue, entry| master.fail(queue, entry.position, true))
+                self.settle_each(key, span, |master, queue, entry| master.fail(queue, entry.position))
             }
+            Outcome::Returned => self
+                .settle_each(key, span, |master, queue, entry| master.flag_and_return(queue, entry.position)),
             Outcome::Untouched => {
                 self.settle_each(key, span, |master, queue, entry| master.make_ready(queue, entry.position))
             }
@@ -118,21 +120,20 @@ impl Master {
 
     /// Returns what a departing consumer held.
     pub(super) fn take_back(&mut self, unsettled: Unsettled, seen: Seen) {
-        for (index, (held, reached, reported)) in unsettled.into_returns(seen).enumerate() {
-            if reached {
-                // What merely lay in a crashed consumer's buffer is flagged, but is not blamed for the crash.
-                self.fail(held.queue, held.position, reported || (index == 0 && seen != Seen::Unlikely));
-            } else {
-                self.make_ready(held.queue, held.position);
+        for (held, verdict) in unsettled.into_returns(seen) {
+            match verdict {
+                Verdict::Blamed => self.fail(held.queue, held.position),
+                Verdict::Flagged => self.flag_and_return(held.queue, held.position),
+                Verdict::Untouched => self.make_ready(held.queue, held.position),
             }
         }
     }
 
-    /// A delivery has ended without a settlement. Only a message that is `blamed` can die of it.
-    pub(super) fn fail(&mut self, id: QueueId, position: Position, blamed: bool) {
+    /// A delivery has ended without a settlement, and the message is blamed for that.
+    pub(super) fn fail(&mut self, id: QueueId, position: Position) {
         let (Some(entry), Some(queue)) = (self.entry(id, position), self.queues.get(&id)) else { return };
         let failures = entry.failures.saturating_add(1);
-        if blamed && u32::from(failures) >= queue.policy.max_deliveries && !entry.is_dead_letter() {
+        if u32::from(failures) >= queue.policy.max_deliveries && !entry.is_dead_letter() {
             return self.dead_letter(id, entry, Cause::Undeliverable);
         }
         let delay = redelivery_delay(&queue.policy, failures);
@@ -151,6 +152,29 @@ impl Master {
             self.eventually(Waiter::FailuresLogged(id, position, failures));
         } else {
             self.with_queue(id, |queue| queue.stock.transient.set_failures(position, failures));
+        }
+    }
+
+    /// A delivery has ended through no fault of the message's.
+    pub(super) fn flag_and_return(&mut self, id: QueueId, position: Position) {
+        self.flag(id, position);
+        self.make_ready(id, position);
+    }
+
+    /// Makes a held entry count as redelivered from now on, under any master, without counting a failure.
+    pub(super) fn flag(&mut self, id: QueueId, position: Position) {
+        let Some(queue) = self.queues.get_mut(&id) else { return };
+        let view = queue.stock.view(self.durable.queue(id));
+        let Some(entry) = view.get(position).filter(|entry| view.redeliveries(entry) == 0) else { return };
+        if view.is_durable(position) {
+            queue.stock.set_pending_flag(position);
+            // No record changes an entry's flags, so the entry is replaced, within one unit.
+            self.journal.write(Kind::Remove(position.in_queue(id)));
+            self.journal.write(Kind::Enqueue(entry.as_suspect().record(id, false)));
+            self.eventually(Waiter::FlagLogged(id, position));
+        } else {
+            queue.stock.transient.remove(position);
+            queue.stock.transient.insert(entry.as_suspect());
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::{AddAssign, SubAssign};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::backlog::Backlog;
 use crate::durable::StoredQueue;
@@ -67,6 +67,8 @@ pub(super) struct Stock {
     pub last: Marks,
     /// Counts that are ahead of the durable entries'.
     pending_failures: FxHashMap<Position, u16>,
+    /// Durable entries that are suspect, though the record that says so is not committed yet.
+    pending_flags: FxHashSet<Position>,
     /// Everything that is not leaving, which includes the two below.
     pub total: Amount,
     pub held: Amount,
@@ -140,6 +142,19 @@ impl Stock {
         self.claims.remove(&position);
     }
 
+    /// The entries that are held, in no order.
+    pub fn held_positions(&self) -> impl Iterator<Item = Position> {
+        self.claims.iter().filter(|(_, claim)| **claim == Claim::Held).map(|(&position, _)| position)
+    }
+
+    pub fn set_pending_flag(&mut self, position: Position) {
+        self.pending_flags.insert(position);
+    }
+
+    pub fn flag_logged(&mut self, position: Position) {
+        self.pending_flags.remove(&position);
+    }
+
     pub fn set_pending_failures(&mut self, position: Position, failures: u16) {
         self.pending_failures.insert(position, failures);
     }
@@ -167,7 +182,7 @@ impl<'a> View<'a> {
     fn current(self, entry: &Entry) -> Entry {
         let mut entry = *entry;
         entry.failures = self.stock.pending_failures.get(&entry.position).copied().unwrap_or(entry.failures);
-        entry
+        if self.stock.pending_flags.contains(&entry.position) { entry.as_suspect() } else { entry }
     }
 
     pub fn get(self, position: Position) -> Option<Entry> {
@@ -192,7 +207,8 @@ impl<'a> View<'a> {
         Sequence(self.stock.arrivals.front().map_or(u64::MAX, |arrival| arrival.sequence.0 - 1))
     }
 
-    /// How often the entry may have reached an application. A failover counts only where nothing else does.
+    /// How often the entry may have reached an application. Deliveries that it is not blamed for count as one, and
+    /// only where it has no failures.
     pub fn redeliveries(self, entry: &Entry) -> u32 {
         let suspect =
             entry.is_suspect() || self.stored.is_some_and(|stored| stored.suspects.covers(entry.position));

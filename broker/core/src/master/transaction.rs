@@ -248,7 +248,7 @@ impl Master {
                 None => returned.extend(taken.iter().map(|held| (held.queue, held.position))),
             }
         }
-        returned.into_iter().for_each(|(queue, position)| self.fail(queue, position, true));
+        returned.into_iter().for_each(|(queue, position)| self.fail(queue, position));
     }
 
     /// Lets go of what kept the transaction's bodies: their staging, or the prepared branch.

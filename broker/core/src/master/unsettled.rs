@@ -111,23 +111,41 @@ impl Unsettled {
         self.list.make_contiguous().sort_by_key(|held| held.serial);
     }
 
-    /// Everything, each with whether it may have reached the application, and whether the client said that it had.
-    pub fn into_returns(self, seen: Seen) -> impl Iterator<Item = (Held, bool, bool)> {
-        let reported = match seen {
-            Seen::None | Seen::Unknown | Seen::Unlikely => 0,
-            Seen::Through(last) => {
-                let exact =
-                    self.list.iter().chain(&self.latest_taken).find(|held| held.position.sequence() == last);
-                // A session reports only the highest number that any of its consumers saw.
-                let latest =
-                    exact.or_else(|| self.list.iter().rev().find(|held| held.position.sequence() < last));
-                latest.map_or(0, |held| held.serial + 1)
+    /// Everything, each with what is held against it.
+    pub fn into_returns(self, seen: Seen) -> impl Iterator<Item = (Held, Verdict)> {
+        let after_oldest = self.list.front().map_or(0, |oldest| oldest.serial + 1);
+        let (blamed_below, flagged_below) = match seen {
+            Seen::None => (self.seen_below, 0),
+            Seen::Through(last) => (self.seen_below.max(self.serial_after(last)), 0),
+            Seen::Unknown => (self.seen_below.max(after_oldest), u64::MAX),
+            Seen::AtMost(last) => {
+                let end = self.serial_after(last);
+                (self.seen_below.max(after_oldest.min(end)), end)
             }
+            Seen::Unlikely => (self.seen_below, u64::MAX),
+            Seen::Interrupted => (0, u64::MAX),
         };
-        let seen_below = self.seen_below.max(reported);
-        self.list.into_iter().map(move |held| {
-            let reported = held.serial < seen_below;
-            (held, reported || matches!(seen, Seen::Unknown | Seen::Unlikely), reported)
+        self.list.into_iter().map(move |held| match held.serial {
+            serial if serial < blamed_below => (held, Verdict::Blamed),
+            serial if serial < flagged_below => (held, Verdict::Flagged),
+            _ => (held, Verdict::Untouched),
         })
     }
+
+    /// The serial that follows the delivery of this number, or 0 if all that is held came later.
+    fn serial_after(&self, last: Sequence) -> u64 {
+        let exact = self.list.iter().chain(&self.latest_taken).find(|held| held.position.sequence() == last);
+        // A session reports only the highest number that any of its consumers saw.
+        let latest = exact.or_else(|| self.list.iter().rev().find(|held| held.position.sequence() < last));
+        latest.map_or(0, |held| held.serial + 1)
+    }
+}
+
+/// What becomes of a message that a departing consumer held.
+pub(super) enum Verdict {
+    /// Its delivery has failed.
+    Blamed,
+    /// It may have reached the application.
+    Flagged,
+    Untouched,
 }

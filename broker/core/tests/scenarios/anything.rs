@@ -154,7 +154,8 @@ impl History {
 
     fn seen(&mut self, consumer: Consumer) -> Seen {
         let through = Seen::Through(self.sequence(consumer));
-        self.pick(&[Seen::None, Seen::Unknown, through])
+        let at_most = Seen::AtMost(self.sequence(consumer));
+        self.pick(&[Seen::None, Seen::Unknown, Seen::Interrupted, through, at_most])
     }
 
     fn sequence(&mut self, consumer: Consumer) -> Sequence {
@@ -315,7 +316,7 @@ impl History {
                 let span = self.pick(&[Span::One(last), Span::Range { first, last, count_max: 100 }]);
                 let outcome = match self.random.u8(..11) {
                     0 => Outcome::Seen,
-                    1 => Outcome::Released,
+                    1 => self.pick(&[Outcome::Released, Outcome::Returned]),
                     2 => Outcome::Expired,
                     3 => Outcome::Rejected(Rejection::default()),
                     4..6 => Outcome::Consumed(None),

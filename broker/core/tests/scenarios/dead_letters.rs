@@ -114,7 +114,7 @@ fn a_message_that_crashes_its_consumer_dies_and_those_behind_it_live() {
         rig.fail_over();
     }
     assert_eq!(texts(&rig.drain(DLQ)), ["culprit"]);
-    assert_eq!(counts(&rig.drain("q")), [("bystander", 3)]);
+    assert_eq!(counts(&rig.drain("q")), [("bystander", 1)]);
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod dead_letters;
 mod declared;
 mod exchanges;
 mod failover;
+mod innocent;
 mod levels;
 mod limits;
 mod net;

@@ -96,6 +96,9 @@ fn a_message_in_flight_names_its_consumer_until_the_connection_is_dropped() {
     assert_eq!(rig.perform(Deed::DropConnection(connection)).unwrap().count, 1);
     assert!(rig.was_told(connection, &Event::Evicted("an operator has dropped the connection".into())));
     assert!(matches!(rig.perform(Deed::DropConnection(connection)), Err(Objection::Missing(_))));
+    assert_eq!(rig.whereabouts("m"), [Whereabouts::Ready]);
+    let crashing = rig.consume(from(queue("q")));
+    rig.crash(crashing.0);
     assert_eq!(rig.whereabouts("m"), [Whereabouts::Delayed]);
     rig.wait(1000);
     assert_eq!(counts(&rig.drain("q")), [("m", 1)]);

@@ -330,6 +330,21 @@ fn a_will_outlives_the_master_unless_its_client_comes_back() {
 }
 
 #[test]
+fn a_will_outlives_the_relay_of_its_client_unless_that_comes_back() {
+    let mut rig = Rig::new();
+    let watcher = rig.subscriber("watcher", lasting(), filter("wills"));
+    for name in ["dead", "alive"] {
+        let (session, ..) = rig.attach(name, with_will(clean(), name, 0));
+        rig.core().interrupt(session.0);
+    }
+    rig.attach("alive", clean());
+    rig.wait(GRACE_MS - 1);
+    assert_eq!(rig.received(watcher), []);
+    rig.wait(1);
+    assert_eq!(texts(&rig.received(watcher)), ["dead"]);
+}
+
+#[test]
 fn a_delayed_will_comes_when_its_time_or_its_session_ends() {
     let mut rig = Rig::new();
     let watcher = rig.subscriber("watcher", clean(), filter("wills"));

@@ -203,6 +203,7 @@ impl Master {
                 message: entry.locator(),
                 queue: queue.filter.is_none().then(|| queue.destination.clone()),
                 redeliveries,
+                failures: entry.failures.into(),
                 starts_group: false,
                 transfer: Some(Box::new(transfer)),
                 ticket: None,
@@ -291,7 +292,7 @@ impl Master {
             for number in numbers {
                 match self.untie(link, number) {
                     Some((queue, entry)) if delivered => self.consume(queue, entry),
-                    Some((queue, entry)) => self.fail(queue, entry.position, false),
+                    Some((queue, entry)) => self.flag_and_return(queue, entry.position),
                     None => {}
                 }
             }

@@ -22,8 +22,8 @@ pub(super) struct PendingWill {
     record: Arc<pb::Will>,
     /// Set once its client has gone.
     due: Option<Timestamp>,
-    /// It is from an earlier epoch.
-    inherited: bool,
+    /// The broker has lost its client: by a change of master, or with the standby that relayed it.
+    interrupted: bool,
 }
 
 impl Master {
@@ -34,7 +34,7 @@ impl Master {
             let due =
                 self.names.takeover_ends.max(self.now + Duration::from_millis(record.delay).min(expiry));
             self.timers.set(due, Timer::Will(client_id.clone()));
-            self.sessions.wills.insert(client_id, PendingWill { record, due: Some(due), inherited: true });
+            self.sessions.wills.insert(client_id, PendingWill { record, due: Some(due), interrupted: true });
         }
     }
 
@@ -58,13 +58,13 @@ impl Master {
         let client_id = record.client_id.as_str().into();
         self.sessions
             .wills
-            .insert(client_id, PendingWill { record: record.into(), due: None, inherited: false });
+            .insert(client_id, PendingWill { record: record.into(), due: None, interrupted: false });
     }
 
     /// A connection of this client id has come, while the will of an earlier one may be waiting.
     pub(super) fn supersede_will(&mut self, client_id: &str, user: &str, resumed: bool) {
         match self.sessions.wills.get(client_id) {
-            Some(will) if resumed || (will.inherited && will.record.owner == user) => {
+            Some(will) if resumed || (will.interrupted && will.record.owner == user) => {
                 self.drop_will(client_id)
             }
             _ => self.publish_will(client_id),
@@ -78,10 +78,20 @@ impl Master {
         }
     }
 
+    /// The broker is about to lose this connection, so its client gets time to come back.
+    pub(in crate::master) fn postpone_will(&mut self, id: ConnectionId) {
+        let attached = self.connections.get(&id).filter(|connection| connection.session.is_some());
+        let client_id = attached.and_then(|connection| connection.client.client_id.as_deref());
+        if let Some(will) = client_id.and_then(|client_id| self.sessions.wills.get_mut(client_id)) {
+            will.interrupted = true;
+        }
+    }
+
     /// Its client has gone, from a session that lasts for `expiry`.
     pub(super) fn start_will(&mut self, client_id: &str, expiry: Duration) {
         let Some(will) = self.sessions.wills.get_mut(client_id) else { return };
-        let delay = Duration::from_millis(will.record.delay).min(expiry);
+        let grace = if will.interrupted { self.settings.limits.temporary_grace } else { Duration::ZERO };
+        let delay = Duration::from_millis(will.record.delay).min(expiry).max(grace);
         if delay.is_zero() {
             return self.publish_will(client_id);
         }
