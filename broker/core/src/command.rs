@@ -112,14 +112,23 @@ pub enum Command {
         wait: Option<Duration>,
     },
     /// A span that does not match what the consumer holds settles nothing and dooms the transaction, if there
-    /// is one. That is no error: it is how an acknowledgement from before a reconnect looks.
+    /// is one. That is no error: it is how an acknowledgement from before a reconnect looks. Without a transaction,
+    /// the messages that a counted range may have meant are delivered again. A client that has reconnected and
+    /// repeats the span of a transaction that failed in this way is evicted, which makes it empty its buffers.
     Settle {
         consumer: ConsumerId,
         span: Span,
         outcome: Outcome,
     },
-    /// Repeating it changes nothing, which is also how a second connection joins an XA branch.
+    /// Repeating it joins or resumes the transaction. An XA branch that was lost with a connection or a master starts
+    /// doomed, unless it had one `Begin` and no acknowledgement, and that same client begins it again.
     Begin(TransactionId),
+    /// The connection has done its work in the branch, for now. The reply waits until a later master would know
+    /// whether the branch can be replayed. `command` is the client's number for this command, the same in a replay.
+    End {
+        xid: Xid,
+        command: u64,
+    },
     /// Makes the transaction fail when it ends, because the gateway had to refuse one of its commands.
     Doom {
         transaction: TransactionId,
@@ -228,11 +237,13 @@ pub enum Seen {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Span {
     One(Sequence),
-    /// With no `first`, from the oldest. It does not match if it would cover more than `count_max` messages.
+    /// With no `first`, from the oldest. It takes none of the messages that an unfinished transaction has
+    /// acknowledged, but they may be its ends. With a `count` it matches only if it covers exactly that many, those
+    /// included, and those come before all the others, of which there is at least one.
     Range {
         first: Option<Sequence>,
         last: Sequence,
-        count_max: u32,
+        count: Option<u32>,
     },
 }
 
@@ -248,6 +259,8 @@ pub enum Outcome {
     Returned,
     /// The application has not had it. It returns to its place, as if it had not been delivered.
     Untouched,
+    /// Like [`Self::Untouched`], but it is not delivered again before this time has passed.
+    Postponed(Duration),
     /// The client's clock says that it has expired.
     Expired,
     /// To be dead-lettered.

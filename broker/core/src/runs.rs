@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 
 /// Sorted runs that are apart from each other, both ends included.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Runs(VecDeque<(u64, u64)>);
+pub struct Runs(VecDeque<(u64, u64)>);
 
 impl Runs {
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.0.len()
     }
 
@@ -16,9 +16,12 @@ impl Runs {
     }
 
     pub fn contains(&self, number: u64) -> bool {
-        self.0
-            .get(self.0.partition_point(|&(_, last)| last < number))
-            .is_some_and(|&(first, _)| first <= number)
+        self.covers(number, number)
+    }
+
+    /// Whether it has every number from `first` to `last`.
+    pub fn covers(&self, first: u64, last: u64) -> bool {
+        self.0.get(self.0.partition_point(|&(_, end)| end < last)).is_some_and(|&(start, _)| start <= first)
     }
 
     pub fn add(&mut self, mut first: u64, mut last: u64) {

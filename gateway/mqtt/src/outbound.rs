@@ -175,7 +175,7 @@ impl Outbound {
     }
 
     fn end_run(&mut self) {
-        let range = |(first, last)| Span::Range { first: Some(first), last, count_max: u32::MAX };
+        let range = |(first, last)| Span::Range { first: Some(first), last, count: None };
         self.settlements.extend(self.run.take().map(range).map(consumed));
     }
 

@@ -1,6 +1,6 @@
-//! Prepared XA branches, and how the latest ones ended.
+//! XA branches: which were begun, what the prepared ones hold, and how the latest ones ended.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -8,15 +8,18 @@ use ferrymq_proto::record::{self as pb, record::Kind};
 
 use crate::command::Xid;
 use crate::entry::{Body, Position, QueueId};
+use crate::latest::Latest;
 use crate::message::{FormatError, Head};
 
-/// Part of the stored format.
+// Both are part of the stored format.
 const OUTCOMES_KEPT: usize = 4096;
+const BEGUN_KEPT: usize = 65_536;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Branches {
     /// Shared copy-on-write with checkpoints.
     pub prepared: BTreeMap<u64, Arc<Branch>>,
+    pub begun: Begun,
     pub outcomes: Outcomes,
 }
 
@@ -31,22 +34,11 @@ pub(crate) struct Branch {
     pub settlements: Vec<(QueueId, Position)>,
 }
 
-/// Whether each of the latest branches was committed, so that a client's replay of its end can be absorbed.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Outcomes(VecDeque<(Xid, bool)>);
+/// Whether each of the latest branches was committed, so that a client's replay of it can be absorbed.
+pub(crate) type Outcomes = Latest<Xid, bool, OUTCOMES_KEPT>;
 
-impl Outcomes {
-    pub fn add(&mut self, xid: Xid, committed: bool) {
-        if self.0.len() == OUTCOMES_KEPT {
-            self.0.pop_front();
-        }
-        self.0.push_back((xid, committed));
-    }
-
-    pub fn was_committed(&self, xid: &Xid) -> Option<bool> {
-        self.0.iter().rev().find(|(known, _)| known == xid).map(|&(_, committed)| committed)
-    }
-}
+/// The branches that were begun and have neither been prepared nor ended, each with the client that may replay it.
+pub(crate) type Begun = Latest<Xid, Option<pb::Replayer>, BEGUN_KEPT>;
 
 impl Xid {
     pub(crate) fn record(&self) -> pb::Xid {
@@ -87,6 +79,11 @@ impl Branch {
 }
 
 impl Branches {
+    pub(super) fn begin(&mut self, record: pb::BeginBranch) -> Result<(), FormatError> {
+        self.begun.set(Xid::read(record.xid)?, record.replayer);
+        Ok(())
+    }
+
     pub(super) fn prepare(&mut self, record: pb::Prepare) -> Result<(), FormatError> {
         let branch = Branch {
             xid: Xid::read(record.xid)?,
@@ -95,6 +92,7 @@ impl Branches {
             sends: Vec::new(),
             settlements: Vec::new(),
         };
+        self.begun.remove(&branch.xid);
         self.prepared.insert(record.branch, Arc::new(branch));
         Ok(())
     }
@@ -118,15 +116,20 @@ impl Branches {
 
     pub(super) fn resolve(&mut self, record: pb::Resolve) -> Result<(), FormatError> {
         self.prepared.remove(&record.branch);
-        self.outcomes.add(Xid::read(record.xid)?, record.committed);
+        let xid = Xid::read(record.xid)?;
+        self.begun.remove(&xid);
+        self.outcomes.set(xid, record.committed);
         Ok(())
     }
 
     /// The records that rebuild this state.
     pub(super) fn records(&self) -> impl Iterator<Item = Kind> {
-        let outcomes = self.outcomes.0.iter().map(|(xid, committed)| {
+        let outcomes = self.outcomes.iter().map(|(xid, committed)| {
             Kind::Resolve(pb::Resolve { branch: 0, xid: Some(xid.record()), committed: *committed })
         });
-        outcomes.chain(self.prepared.iter().flat_map(|(&id, branch)| branch.records(id)))
+        let begun = self.begun.iter().map(|(xid, replayer)| {
+            Kind::BeginBranch(pb::BeginBranch { xid: Some(xid.record()), replayer: replayer.clone() })
+        });
+        outcomes.chain(self.prepared.iter().flat_map(|(&id, branch)| branch.records(id))).chain(begun)
     }
 }

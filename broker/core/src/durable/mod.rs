@@ -18,7 +18,7 @@ use ferrymq_proto::record::{self as pb, record::Kind};
 use prost::Message as _;
 use rustc_hash::FxHashMap;
 
-pub(crate) use branches::{Branch, Branches, Outcomes};
+pub(crate) use branches::{Begun, Branch, Branches, Outcomes};
 pub use checkpoint::Checkpoint;
 pub(crate) use network::{Ended, LinkKey, Network, Received};
 pub(crate) use sessions::{Sessions, StoredSession, retain_record};
@@ -270,6 +270,7 @@ impl Durable {
                     !(from..=to).contains(&due.0) || job.is_some_and(|job| job != schedule.job)
                 })
             }
+            Kind::BeginBranch(begin) => self.branches.begin(begin)?,
             Kind::Prepare(prepare) => self.branches.prepare(prepare)?,
             Kind::PreparedSend(send) => self.branches.add_send(send)?,
             Kind::PreparedSettlement(settlement) => self.branches.add_settlement(settlement)?,

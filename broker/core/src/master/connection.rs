@@ -111,6 +111,7 @@ impl Master {
     }
 
     pub(super) fn close(&mut self, id: ConnectionId, seen: Seen) {
+        self.leave_transactions(id, false);
         self.end_connection(id, seen, false);
     }
 
@@ -126,6 +127,7 @@ impl Master {
     fn lose(&mut self, id: ConnectionId, seen: Seen) {
         let may_return = self.connections.get(&id).is_some_and(|connection| connection.client.reconnects);
         self.drop_held(id);
+        self.leave_transactions(id, true);
         self.end_connection(id, seen, may_return);
         self.journal.seal();
     }
@@ -134,7 +136,6 @@ impl Master {
         let Some(connection) = self.connections.get(&id) else { return };
         let producers: Vec<_> = connection.producers.keys().copied().collect();
         let temporaries = connection.temporaries.clone();
-        connection.transactions.clone().iter().for_each(|transaction| self.undo(transaction));
         self.remove_consumers(id, seen);
         self.session_left(id);
         self.drop_owned(id);

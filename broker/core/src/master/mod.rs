@@ -55,7 +55,7 @@ pub use survey::{QueueKey, Survey};
 use crate::admin::{Objection, OrderId};
 use crate::audit::Audit;
 use crate::command::{Command, ConnectionId, Event, Reply};
-use crate::durable::{Checkpoint, Durable, LinkKey, Outcomes};
+use crate::durable::{Begun, Checkpoint, Durable, LinkKey, Outcomes};
 use crate::entry::{Position, QueueId};
 use crate::message::{FormatError, MessageId};
 use crate::session::SessionEvent;
@@ -112,6 +112,7 @@ pub(crate) struct Master {
     recent: Audit,
     forgetting: bool,
     transactions: BTreeMap<TransactionKey, Transaction>,
+    begun: Begun,
     outcomes: Outcomes,
     scheduler: Scheduler,
     network: Network,
@@ -168,6 +169,7 @@ impl Master {
         let block = durable.block();
         let name: String = settings.broker_name.chars().filter(char::is_ascii_alphanumeric).collect();
         let mut master = Self {
+            begun: durable.branches().begun.clone(),
             outcomes: durable.branches().outcomes.clone(),
             names: Names::new(now + settings.limits.temporary_grace),
             network: Network::new(durable.network(), broker_id),
@@ -295,6 +297,7 @@ impl Master {
             Command::Pull { consumer, wait } => self.pull(key(consumer), wait),
             Command::Settle { consumer, span, outcome } => self.settle(key(consumer), span, outcome),
             Command::Begin(transaction) => self.begin(from, transaction)?,
+            Command::End { xid, command } => self.end_work(from, xid, command),
             Command::Doom { transaction, reason } => {
                 self.doom(&TransactionKey::new(from, transaction), reason)
             }

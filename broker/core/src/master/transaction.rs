@@ -20,6 +20,9 @@ use crate::message::{Head, Home};
 use crate::settings::WhenFull;
 use crate::timetable::Timetable;
 
+/// XA itself allows 64. The broker remembers many XIDs after their connections have gone.
+const XID_PART_BYTES_MAX: usize = 256;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum TransactionKey {
     Local(ConnectionId, u64),
@@ -52,6 +55,8 @@ pub(super) struct Transaction {
     settlements: u64,
     /// Why it cannot commit.
     pub doomed: Option<String>,
+    /// A branch that is being replayed is whole only once this connection has repeated this `End`.
+    pub awaited_end: Option<(ConnectionId, u64)>,
     /// Its number in durable state.
     pub prepared: Option<u64>,
 }
@@ -68,30 +73,57 @@ impl Transaction {
 
 impl Master {
     pub(super) fn begin(&mut self, from: ConnectionId, id: TransactionId) -> Result<(), Refusal> {
+        if let TransactionId::Xa(xid) = &id
+            && xid.global.len().max(xid.branch.len()) > XID_PART_BYTES_MAX
+        {
+            return Err(Refusal::OverLimit(format!(
+                "each part of an XID may have {XID_PART_BYTES_MAX} bytes"
+            )));
+        }
         let key = TransactionKey::new(from, id);
         if self.is_replay(from, &key) {
             return Ok(());
         }
         self.check_per_connection("open transactions", self.connection(from).transactions.len())?;
         let new = Transaction { owner: self.owner(from).to_owned(), ..Transaction::default() };
+        let was_open = self.transactions.contains_key(&key);
         let transaction = self.transactions.entry(key.clone()).or_insert(new);
         if transaction.prepared.is_some() {
             return Err(Refusal::IllegalState("the branch is already prepared".to_owned()));
         }
         if !transaction.members.contains(&from) {
             transaction.members.push(from);
-            self.connection_mut(from).transactions.insert(key);
+            self.connection_mut(from).transactions.insert(key.clone());
+        }
+        if let TransactionKey::Xa(xid) = &key {
+            self.branch_begun(from, xid, was_open);
         }
         Ok(())
     }
 
-    fn open_transaction(&mut self, key: &TransactionKey) -> Option<&mut Transaction> {
+    /// Takes a connection that is ending out of its open transactions. One with no other member is undone.
+    pub(super) fn leave_transactions(&mut self, id: ConnectionId, is_lost: bool) {
+        let Some(connection) = self.connections.get_mut(&id) else { return };
+        for key in std::mem::take(&mut connection.transactions) {
+            let Some(transaction) = self.open_transaction(&key) else { continue };
+            transaction.members.retain(|&member| member != id);
+            if transaction.members.is_empty() {
+                self.undo(&key);
+            } else if is_lost {
+                self.doom(&key, "one of the connections that worked in it was lost".to_owned());
+            }
+        }
+    }
+
+    pub(super) fn open_transaction(&mut self, key: &TransactionKey) -> Option<&mut Transaction> {
         self.transactions.get_mut(key).filter(|transaction| transaction.prepared.is_none())
     }
 
     pub(super) fn doom(&mut self, key: &TransactionKey, reason: String) {
-        if let Some(transaction) = self.open_transaction(key) {
-            transaction.doomed.get_or_insert(reason);
+        let Some(transaction) = self.open_transaction(key) else { return };
+        transaction.doomed.get_or_insert(reason);
+        if let TransactionKey::Xa(xid) = key {
+            self.forbid_replay(xid);
         }
     }
 
@@ -149,10 +181,14 @@ impl Master {
         if self.open_transaction(&key).is_none() {
             return;
         }
+        if let TransactionKey::Xa(xid) = &key {
+            self.forbid_replay(xid);
+        }
         let limit = self.settings.limits.transaction_messages;
-        let Some(taken) = self.change_credit(consumer, |consumer| consumer.unsettled.take(span)).flatten()
+        let Some(taken) = self.change_credit(consumer, |consumer| consumer.unsettled.claim(span)).flatten()
         else {
-            return self.doom(&key, "it acknowledged messages that its consumer no longer holds".to_owned());
+            self.doom(&key, "it acknowledged messages that its consumer no longer holds".to_owned());
+            return self.mismatch(consumer, span, true);
         };
         let Some(transaction) = self.open_transaction(&key) else { return };
         transaction.settlements += taken.len() as u64;
@@ -184,11 +220,20 @@ impl Master {
             None if matches!(key, TransactionKey::Local(..)) => {
                 return Err(Refusal::RolledBack("it was not open on this connection".to_owned()));
             }
-            None => return self.replayed_end(from, &key, true),
-            Some(transaction) if transaction.prepared.is_none() && !one_phase => {
+            None => {
+                if one_phase {
+                    self.fail_if_rolled_back(from, &key)?;
+                }
+                return self.replayed_end(from, &key, true);
+            }
+            Some(transaction) if transaction.prepared.is_some() => {}
+            Some(_) if !one_phase => {
                 return Err(Refusal::IllegalState("a two-phase commit needs a prepare first".to_owned()));
             }
-            Some(_) => self.fail_if_doomed(&key)?,
+            Some(_) => {
+                self.fail_if_doomed(&key)?;
+                self.conclude(&key, true);
+            }
         }
         self.carry_through(&key);
         Ok(())
@@ -199,6 +244,11 @@ impl Master {
         let Some(transaction) = self.take_transaction(key) else { return };
         // Whatever is durable about it is written first, so that its live messages wait for the commit as well.
         self.close_out(key, &transaction, true);
+        for (consumer, taken) in &transaction.settled {
+            if let Some(consumer) = self.consumers.get_mut(consumer) {
+                consumer.unsettled.forget_claims(taken);
+            }
+        }
         for (queue, position) in transaction.settlements() {
             if let Some(entry) = self.entry(queue, position) {
                 self.consume(queue, entry);
@@ -220,10 +270,10 @@ impl Master {
     }
 
     pub(super) fn fail_if_doomed(&mut self, key: &TransactionKey) -> Result<(), Refusal> {
-        let Some(reason) = self.open_transaction(key).and_then(|transaction| transaction.doomed.take())
-        else {
-            return Ok(());
-        };
+        let Some(transaction) = self.open_transaction(key) else { return Ok(()) };
+        let partial = transaction.awaited_end.map(|_| "its client replayed only a part of it".to_owned());
+        let Some(reason) = transaction.doomed.take().or(partial) else { return Ok(()) };
+        self.conclude(key, false);
         self.undo(key);
         Err(Refusal::RolledBack(reason))
     }
@@ -232,6 +282,9 @@ impl Master {
         let key = TransactionKey::new(from, id);
         if matches!(key, TransactionKey::Xa(_)) && !self.transactions.contains_key(&key) {
             return self.replayed_end(from, &key, false);
+        }
+        if self.open_transaction(&key).is_some() {
+            self.conclude(&key, false);
         }
         self.undo(&key);
         Ok(())
@@ -243,9 +296,11 @@ impl Master {
         transaction.sends.into_iter().for_each(|(body, ..)| self.release(body));
         let mut returned = transaction.inherited;
         for (key, taken) in transaction.settled {
-            match self.consumers.get_mut(&key) {
-                Some(consumer) => consumer.unsettled.restore(taken),
-                None => returned.extend(taken.iter().map(|held| (held.queue, held.position))),
+            if self.consumers.contains_key(&key) {
+                self.change_credit(key, |consumer| consumer.unsettled.restore(taken));
+                self.holdings_changed(key);
+            } else {
+                returned.extend(taken.iter().map(|held| (held.queue, held.position)));
             }
         }
         returned.into_iter().for_each(|(queue, position)| self.fail(queue, position));

@@ -1,7 +1,7 @@
 //! The messages that one consumer holds, in the order they were delivered to it.
 
-use std::collections::VecDeque;
-use std::ops::RangeInclusive;
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 
 use crate::Sequence;
 use crate::command::{Seen, Span};
@@ -18,6 +18,10 @@ pub(super) struct Held {
 #[derive(Default)]
 pub(super) struct Unsettled {
     list: VecDeque<Held>,
+    /// By serial, the deliveries that unfinished transactions have acknowledged. They are not in `list`.
+    claimed: BTreeMap<u64, Sequence>,
+    /// The span of the latest acknowledgement in a transaction, if it did not match.
+    failed_claim: Option<Span>,
     deliveries: u64,
     deliveries_last_asked: u64,
     /// The application has had the deliveries with lower serials. They take no room in the window.
@@ -68,14 +72,27 @@ impl Unsettled {
         (0..seen.min(1)).chain(seen.saturating_sub(1)..self.list.len()).chain(0..seen).find(is_wanted)
     }
 
-    fn locate(&self, span: Span) -> Option<RangeInclusive<usize>> {
-        match span {
-            Span::One(sequence) => self.find(sequence).map(|index| index..=index),
-            Span::Range { first, last, count_max } => {
-                let (first, last) = (first.map_or(Some(0), |first| self.find(first))?, self.find(last)?);
-                (last.checked_sub(first)? < count_max as usize).then_some(first..=last)
-            }
-        }
+    /// The serial of a delivery that is held or claimed.
+    fn serial_of(&self, sequence: Sequence) -> Option<u64> {
+        let claimed = || self.claimed.iter().find(|&(_, &claimed)| claimed == sequence);
+        self.find(sequence).map(|index| self.list[index].serial).or_else(|| Some(*claimed()?.0))
+    }
+
+    /// The indices of the deliveries that the span takes, if it matches.
+    fn locate(&self, span: Span) -> Option<Range<usize>> {
+        let (first, last, count) = match span {
+            Span::One(sequence) => return self.find(sequence).map(|index| index..index + 1),
+            Span::Range { first, last, count } => (first, self.serial_of(last)?, count),
+        };
+        let first = first.map_or(Some(0), |first| self.serial_of(first)).filter(|&first| first <= last)?;
+        let taken = self.count_below(first)..self.count_below(last + 1);
+        let Some(count) = count else { return Some(taken) };
+        // A client's next branch names the messages of its prepared one again, but before its own. A claimed
+        // message anywhere else has been given to the application twice.
+        let first_taken = self.list.range(taken.clone()).next()?.serial;
+        let is_in_order = self.claimed.range(first_taken..=last).next().is_none();
+        let covered = self.claimed.range(first..first_taken).count() + taken.len();
+        (is_in_order && covered == count as usize).then_some(taken)
     }
 
     /// `None`, and no change, unless the span matches.
@@ -84,6 +101,47 @@ impl Unsettled {
         self.latest_taken =
             self.latest_taken.into_iter().chain(taken.last().copied()).max_by_key(|held| held.serial);
         Some(taken)
+    }
+
+    /// Takes for a transaction, which must end with [`Self::forget_claims`] or [`Self::restore`].
+    pub fn claim(&mut self, span: Span) -> Option<Vec<Held>> {
+        let taken = self.take(span)?;
+        self.claimed.extend(taken.iter().map(|held| (held.serial, held.position.sequence())));
+        self.failed_claim = None;
+        Some(taken)
+    }
+
+    pub fn forget_claims(&mut self, taken: &[Held]) {
+        for held in taken {
+            self.claimed.remove(&held.serial);
+        }
+    }
+
+    /// Whether the client is trying again with a batch that a transaction has already failed to claim.
+    pub fn note_mismatch(&mut self, span: Span, is_transacted: bool) -> bool {
+        let is_batch = is_transacted || matches!(span, Span::Range { count: Some(_), .. });
+        let is_repeat = is_batch && self.failed_claim == Some(span);
+        if is_transacted {
+            self.failed_claim = Some(span);
+        }
+        is_repeat
+    }
+
+    /// Takes what a client may have let go of with a counted range that did not match. A client works from the front
+    /// of its buffer, so only the oldest `count` deliveries can be among those.
+    pub fn take_dropped(&mut self, span: Span) -> Vec<Held> {
+        let Span::Range { first, last, count: Some(count) } = span else { return Vec::new() };
+        let oldest = self.list.len().min(count as usize);
+        if let Some(end) = self.find(last).filter(|&end| end < oldest) {
+            return self.list.drain(..=end).collect();
+        }
+        let named = first.unwrap_or_default()..=last;
+        let (dropped, kept): (Vec<_>, Vec<_>) =
+            self.list.drain(..oldest).partition(|held| named.contains(&held.position.sequence()));
+        for held in kept.into_iter().rev() {
+            self.list.push_front(held);
+        }
+        dropped
     }
 
     fn end_of(&self, span: Span) -> Option<usize> {
@@ -107,6 +165,7 @@ impl Unsettled {
     /// Puts back what a rolled-back transaction had taken. The client redelivers it from its own buffer.
     pub fn restore(&mut self, taken: Vec<Held>) {
         self.seen_below = taken.iter().map(|held| held.serial + 1).fold(self.seen_below, u64::max);
+        self.forget_claims(&taken);
         self.list.extend(taken);
         self.list.make_contiguous().sort_by_key(|held| held.serial);
     }

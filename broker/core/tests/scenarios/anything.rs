@@ -313,7 +313,8 @@ impl History {
             }
             _ => {
                 let (first, last) = (self.random.bool().then(|| self.sequence(key)), self.sequence(key));
-                let span = self.pick(&[Span::One(last), Span::Range { first, last, count_max: 100 }]);
+                let count = self.pick(&[None, None, Some(2), Some(3)]);
+                let span = self.pick(&[Span::One(last), Span::Range { first, last, count }]);
                 let outcome = match self.random.u8(..11) {
                     0 => Outcome::Seen,
                     1 => self.pick(&[Outcome::Released, Outcome::Returned]),

@@ -90,9 +90,10 @@ fn a_range_that_covers_more_than_the_client_counted_settles_nothing() {
     rig.fill("q", &["a", "b", "c"]);
     let consumer = rig.consume(prefetching(9));
     let got = rig.received(consumer);
-    let span = Span::Range { first: Some(got[0].sequence), last: got[2].sequence, count_max: 2 };
+    let span = Span::Range { first: Some(got[0].sequence), last: got[2].sequence, count: Some(2) };
     rig.ask(consumer.0, Command::Settle { consumer: consumer.1, span, outcome: Outcome::Consumed(None) });
-    rig.close(consumer.0, Seen::Through(got[1].sequence));
+    assert_eq!(counts(&rig.received(consumer)), [("a", 1), ("b", 1)]);
+    rig.close(consumer.0, Seen::None);
     assert_eq!(counts(&rig.drain("q")), [("a", 1), ("b", 1), ("c", 0)]);
 }
 

@@ -1,6 +1,7 @@
 //! The messaging rules, played out on a master and a standby with a log in memory and a clock that tests move.
 
 mod anything;
+mod branches;
 mod consuming;
 mod dead_letters;
 mod declared;
@@ -16,6 +17,7 @@ mod operator;
 mod orders;
 mod permissions;
 mod random;
+mod ranges;
 mod rig;
 mod routing;
 mod schedules;

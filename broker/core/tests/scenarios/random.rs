@@ -88,7 +88,7 @@ impl History {
         let held = self.consumers.get_mut(&consumer).unwrap();
         let taken: Vec<_> = held.drain(..count.min(held.len())).collect();
         let (Some(first), Some(last)) = (taken.first(), taken.last()) else { return };
-        let span = Span::Range { first: Some(first.0), last: last.0, count_max: taken.len() as u32 };
+        let span = Span::Range { first: Some(first.0), last: last.0, count: Some(taken.len() as u32) };
         let outcome = Outcome::Consumed(transacted.then_some(TRANSACTION));
         self.rig.post(consumer.0, Command::Begin(TRANSACTION));
         self.rig.post(consumer.0, Command::Settle { consumer: consumer.1, span, outcome });

@@ -361,7 +361,7 @@ impl Rig {
         let consumer = self.consume(Subscription { prefetch: u32::MAX, ..from(queue(name)) });
         let all = self.received(consumer);
         if let Some(last) = all.last() {
-            let span = Span::Range { first: None, last: last.sequence, count_max: u32::MAX };
+            let span = Span::Range { first: None, last: last.sequence, count: None };
             self.post(
                 consumer.0,
                 Command::Settle { consumer: consumer.1, span, outcome: Outcome::Consumed(None) },

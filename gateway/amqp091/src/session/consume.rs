@@ -76,7 +76,7 @@ impl Consumers {
         for consumer in self.unreported.drain(..) {
             if let Some(&Consumer { no_ack, last_written: Some(last), .. }) = self.all.get(&consumer) {
                 let outcome = if no_ack { Outcome::Consumed(None) } else { Outcome::Seen };
-                let span = Span::Range { first: None, last, count_max: u32::MAX };
+                let span = Span::Range { first: None, last, count: None };
                 shared.tell(Command::Settle { consumer, span, outcome });
             }
         }

@@ -115,7 +115,7 @@ impl Channel {
         });
         for run in runs {
             let ((_, first, verdict), (_, last, _)) = (run[0], run[run.len() - 1]);
-            let span = Span::Range { first: Some(first.sequence), last: last.sequence, count_max: u32::MAX };
+            let span = Span::Range { first: Some(first.sequence), last: last.sequence, count: None };
             let outcome = match verdict {
                 Verdict::Ack => Outcome::Consumed(transaction.cloned()),
                 Verdict::Requeue => Outcome::Released,

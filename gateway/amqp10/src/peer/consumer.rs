@@ -309,8 +309,7 @@ impl Peer {
             settlements.chunk_by(|(one, own), (next, other)| one.serial + 1 == next.serial && own == other)
         {
             let ((first, outcome), (last, _)) = (&run[0], &run[run.len() - 1]);
-            let span =
-                Span::Range { first: Some(first.sequence), last: last.sequence, count_max: run.len() as u32 };
+            let span = Span::Range { first: Some(first.sequence), last: last.sequence, count: None };
             self.tell(Command::Settle { consumer, span, outcome: outcome.clone() });
         }
     }

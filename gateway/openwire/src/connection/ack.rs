@@ -20,8 +20,8 @@ pub(super) fn settlement(ack: &MessageAck, transaction: Option<TransactionId>) -
         Some(_) if ack.count == 1 => Span::One(last),
         None if ack.count == 1 && ack.kind != AckKind::Standard => Span::One(last),
         first => {
-            let count_max = ack.count.try_into().unwrap_or(0);
-            Span::Range { first: first.as_ref().map(sequence), last, count_max }
+            let count = Some(ack.count.try_into().unwrap_or(0));
+            Span::Range { first: first.as_ref().map(sequence), last, count }
         }
     };
     match ack.kind {

@@ -270,8 +270,8 @@ impl Inbound<'_> {
             return self.forward(None);
         };
         // It consumes everything in order, but its count runs on across reconnects.
-        if let (true, Span::Range { count_max, .. }) = (consumer.is_built_in, &mut span) {
-            *count_max = u32::MAX;
+        if let (true, Span::Range { count, .. }) = (consumer.is_built_in, &mut span) {
+            *count = None;
         }
         self.forward(Some(Command::Settle { consumer: ConsumerId(number), span, outcome }));
     }
@@ -321,6 +321,9 @@ impl Inbound<'_> {
                 Command::Commit { transaction, one_phase: false }
             }
             (Operation::Rollback, Some(transaction)) => Command::Rollback(transaction),
+            (Operation::End, Some(TransactionId::Xa(xid))) => {
+                Command::End { xid, command: info.header.command_id.cast_unsigned().into() }
+            }
             // Every command names its branch, and no branch is ever completed heuristically.
             (Operation::End | Operation::Forget, _) => return self.forward(None),
             (operation, _) => {

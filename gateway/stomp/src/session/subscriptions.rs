@@ -62,7 +62,7 @@ pub(super) struct Subscriptions {
 }
 
 fn through(last: Sequence) -> Span {
-    Span::Range { first: None, last, count_max: u32::MAX }
+    Span::Range { first: None, last, count: None }
 }
 
 impl Subscriptions {

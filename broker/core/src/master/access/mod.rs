@@ -76,7 +76,9 @@ impl Master {
                 let mut topics = resumed.into_iter().flat_map(|(_, session)| session.filters.topics());
                 topics.try_for_each(|topic| self.may_read(rights, &topic))
             }
-            Command::Prepare(xid) => self.may_use_branch(rights, &TransactionId::Xa(xid.clone())),
+            Command::End { xid, .. } | Command::Prepare(xid) => {
+                self.may_use_branch(rights, &TransactionId::Xa(xid.clone()))
+            }
             Command::Send { transaction: Some(transaction), .. }
             | Command::Settle { outcome: Outcome::Consumed(Some(transaction)), .. }
             | Command::Begin(transaction)
