@@ -113,8 +113,8 @@ pub enum Command {
     },
     /// A span that does not match what the consumer holds settles nothing and dooms the transaction, if there
     /// is one. That is no error: it is how an acknowledgement from before a reconnect looks. Without a transaction,
-    /// the messages that a counted range may have meant are delivered again. A client that has reconnected and
-    /// repeats the span of a transaction that failed in this way is evicted, which makes it empty its buffers.
+    /// the messages that a counted range may have meant are delivered again. A client that has reconnected, and
+    /// rejects or keeps repeating the span of a transaction that failed so, is evicted to make it empty its buffers.
     Settle {
         consumer: ConsumerId,
         span: Span,

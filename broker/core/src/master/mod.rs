@@ -19,6 +19,7 @@ mod held;
 mod job;
 mod journal;
 mod marks;
+mod mismatch;
 mod network;
 mod obstacle;
 mod publish;
@@ -295,6 +296,14 @@ impl Master {
             Command::RemoveConsumer { consumer, seen } => self.remove_consumer(key(consumer), seen),
             Command::SetPrefetch { consumer, prefetch } => self.set_prefetch(key(consumer), prefetch),
             Command::Pull { consumer, wait } => self.pull(key(consumer), wait),
+            Command::Settle { consumer, span, outcome }
+                if self.gives_up_stale_batch(key(consumer), span, &outcome) =>
+            {
+                // The reply goes first, or the client would repeat the command after its reconnect.
+                self.finish(from, request, Ok(Reply::Done));
+                self.force_reconnect(key(consumer));
+                return Ok(Answer::Later);
+            }
             Command::Settle { consumer, span, outcome } => self.settle(key(consumer), span, outcome),
             Command::Begin(transaction) => self.begin(from, transaction)?,
             Command::End { xid, command } => self.end_work(from, xid, command),

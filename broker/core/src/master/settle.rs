@@ -60,27 +60,11 @@ impl Master {
 
     fn settle_each(&mut self, key: ConsumerKey, span: Span, settle: impl Fn(&mut Self, QueueId, Entry)) {
         let Some(taken) = self.change_credit(key, |consumer| consumer.unsettled.take(span)).flatten() else {
-            return self.mismatch(key, span, false);
+            return self.range_mismatched(key, span);
         };
         for held in taken {
             if let Some(entry) = self.entry(held.queue, held.position) {
                 settle(self, held.queue, entry);
-            }
-        }
-    }
-
-    /// Sees to it that nothing stays in flight because the span did not match what the consumer holds.
-    pub(super) fn mismatch(&mut self, key: ConsumerKey, span: Span, is_transacted: bool) {
-        let Some(consumer) = self.consumers.get_mut(&key) else { return };
-        let is_repeat = consumer.unsettled.note_mismatch(span, is_transacted);
-        if is_repeat && self.connection(key.0).client.resumed {
-            // A Java client keeps a rolled-back batch through a reconnect if it is waiting to redeliver it. The
-            // batch can then never match, and nothing but another reconnect takes it out of the client's buffer.
-            self.evict(key.0, "it keeps acknowledging messages that it no longer holds".to_owned());
-        } else if !is_transacted {
-            let dropped = self.change_credit(key, |consumer| consumer.unsettled.take_dropped(span));
-            for held in dropped.unwrap_or_default() {
-                self.flag_and_return(held.queue, held.position);
             }
         }
     }

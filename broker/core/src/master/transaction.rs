@@ -188,7 +188,7 @@ impl Master {
         let Some(taken) = self.change_credit(consumer, |consumer| consumer.unsettled.claim(span)).flatten()
         else {
             self.doom(&key, "it acknowledged messages that its consumer no longer holds".to_owned());
-            return self.mismatch(consumer, span, true);
+            return self.claim_mismatched(consumer, span);
         };
         let Some(transaction) = self.open_transaction(&key) else { return };
         transaction.settlements += taken.len() as u64;

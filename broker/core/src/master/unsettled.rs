@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use crate::Sequence;
 use crate::command::{Seen, Span};
 use crate::entry::{Position, QueueId};
+use crate::{Sequence, Timestamp};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Held {
@@ -15,13 +15,21 @@ pub(super) struct Held {
     serial: u64,
 }
 
+/// A span that transactions have acknowledged, one after another, although it does not match.
+#[derive(Clone, Copy)]
+pub(super) struct FailedClaim {
+    span: Span,
+    pub tries: u64,
+    pub since: Timestamp,
+}
+
 #[derive(Default)]
 pub(super) struct Unsettled {
     list: VecDeque<Held>,
     /// By serial, the deliveries that unfinished transactions have acknowledged. They are not in `list`.
     claimed: BTreeMap<u64, Sequence>,
-    /// The span of the latest acknowledgement in a transaction, if it did not match.
-    failed_claim: Option<Span>,
+    /// Set if the latest acknowledgement in a transaction did not match.
+    failed_claim: Option<FailedClaim>,
     deliveries: u64,
     deliveries_last_asked: u64,
     /// The application has had the deliveries with lower serials. They take no room in the window.
@@ -117,14 +125,16 @@ impl Unsettled {
         }
     }
 
-    /// Whether the client is trying again with a batch that a transaction has already failed to claim.
-    pub fn note_mismatch(&mut self, span: Span, is_transacted: bool) -> bool {
-        let is_batch = is_transacted || matches!(span, Span::Range { count: Some(_), .. });
-        let is_repeat = is_batch && self.failed_claim == Some(span);
-        if is_transacted {
-            self.failed_claim = Some(span);
-        }
-        is_repeat
+    /// A transaction has failed to claim the span.
+    pub fn note_failed_claim(&mut self, span: Span, now: Timestamp) -> FailedClaim {
+        let earlier = self.failed_claim.filter(|failed| failed.span == span);
+        let mut failed = earlier.unwrap_or(FailedClaim { span, tries: 0, since: now });
+        failed.tries += 1;
+        *self.failed_claim.insert(failed)
+    }
+
+    pub fn has_failed_to_claim(&self, span: Span) -> bool {
+        self.failed_claim.is_some_and(|failed| failed.span == span)
     }
 
     /// Takes what a client may have let go of with a counted range that did not match. A client works from the front

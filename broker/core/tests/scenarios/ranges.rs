@@ -86,22 +86,40 @@ fn a_message_that_has_been_committed_no_longer_counts() {
     assert!(matches!(prepare(&mut rig, consumer, 2, &got), Err(Refusal::RolledBack(_))));
 }
 
-#[test]
-fn a_batch_that_lacks_a_message_fails_its_commit_and_a_second_try_ends_the_connection() {
-    for retry in [Outcome::Consumed(Some(LOCAL)), Outcome::Rejected(Rejection::default())] {
-        let mut rig = Rig::new();
-        let (consumer, stale) = with_stale_batch(&mut rig);
-        rig.call(consumer.0, Command::Begin(LOCAL)).unwrap();
-        rig.ask(consumer.0, range(consumer, &stale[0], &stale[2], 3, Outcome::Consumed(Some(LOCAL))));
-        let commit = rig.call(consumer.0, Command::Commit { transaction: LOCAL, one_phase: true });
-        assert!(matches!(commit, Err(Refusal::RolledBack(_))));
-        assert!(!was_evicted(&rig, consumer.0));
+fn fail_to_commit(rig: &mut Rig, consumer: Consumer, stale: &[Got]) {
+    rig.call(consumer.0, Command::Begin(LOCAL)).unwrap();
+    rig.ask(consumer.0, range(consumer, &stale[0], &stale[2], 3, Outcome::Consumed(Some(LOCAL))));
+    let commit = rig.call(consumer.0, Command::Commit { transaction: LOCAL, one_phase: true });
+    assert!(matches!(commit, Err(Refusal::RolledBack(_))));
+    assert!(!was_evicted(rig, consumer.0));
+}
 
-        rig.call(consumer.0, Command::Begin(LOCAL)).unwrap();
-        rig.ask(consumer.0, range(consumer, &stale[0], &stale[2], 3, retry));
-        assert!(was_evicted(&rig, consumer.0));
-        assert_eq!(texts(&rig.drain("q")), ["a", "c", "d"]);
+#[test]
+fn a_batch_that_lacks_a_message_fails_its_commit_and_giving_it_up_ends_the_connection() {
+    let mut rig = Rig::new();
+    let (consumer, stale) = with_stale_batch(&mut rig);
+    fail_to_commit(&mut rig, consumer, &stale);
+    let rejected = Outcome::Rejected(Rejection::default());
+    rig.ask(consumer.0, range(consumer, &stale[0], &stale[2], 3, rejected));
+    assert!(matches!(rig.events[..], [.., (_, Event::Reply { result: Ok(_), .. }), (_, Event::Evicted(_))]));
+    assert_eq!(texts(&rig.drain("q")), ["a", "c", "d"]);
+}
+
+#[test]
+fn a_client_that_never_gives_up_is_evicted_and_its_batch_rests_for_longer_than_it_tried() {
+    let mut rig = Rig::new();
+    let (consumer, stale) = with_stale_batch(&mut rig);
+    for _ in 0..7 {
+        fail_to_commit(&mut rig, consumer, &stale);
+        rig.wait(1000);
     }
+    rig.call(consumer.0, Command::Begin(LOCAL)).unwrap();
+    rig.ask(consumer.0, range(consumer, &stale[0], &stale[2], 3, Outcome::Consumed(Some(LOCAL))));
+    assert!(was_evicted(&rig, consumer.0));
+    rig.wait(14_000);
+    assert_eq!(texts(&rig.drain("q")), ["d"]);
+    rig.wait(1000);
+    assert_eq!(texts(&rig.drain("q")), ["a", "c"]);
 }
 
 #[test]
