@@ -1,7 +1,7 @@
 //! Translates what a client sends into the core's commands.
 //!
-//! A replay after a reconnect needs little here: the core takes repeated adds and begins as one, and commands for a
-//! consumer that has gone are dropped.
+//! A replay after a reconnect needs little here: the core takes repeated adds as one, and commands for a consumer
+//! that has gone are dropped. Only the gateway can tell, though, that a [replay](super::replay) lacks commands.
 
 use std::time::Duration;
 
@@ -9,8 +9,8 @@ use bytes::Bytes;
 use ferrymq_broker::LoginRefused;
 use ferrymq_core::Refusal;
 use ferrymq_core::command::{
-    Client, Command, ConsumerId, LaneId, Outcome, ProducerId, Reply, RequestId, Span, Subscription,
-    TransactionId, Xid,
+    Client, Command, ConsumerId, LaneId, Outcome, ProducerId, Rejection, Reply, RequestId, Span,
+    Subscription, TransactionId, Xid,
 };
 use ferrymq_core::message::Envelope;
 use tokio::sync::oneshot;
@@ -18,6 +18,7 @@ use tokio::sync::oneshot;
 use super::ack;
 use super::exception::security_exception;
 use super::outbound::failure;
+use super::replay::Replay;
 use super::state::{Consumer, Place, Producer, Purpose, State};
 use crate::codec::{self as wire, DestinationOperation, Key, TransactionOperation};
 use crate::message;
@@ -27,6 +28,8 @@ const CONNECTION_SESSION: i64 = -1;
 const TEMPORARY_ADVISORIES: &str = "ActiveMQ.Advisory.Temp";
 /// What a client adds to the bytes of a message when it counts it against a producer's window.
 const WINDOW_BYTES_PER_MESSAGE: usize = 1024;
+/// How long a message rests that a client has withheld as a repeat, if that client may yet roll back its first delivery.
+const REPEAT_PAUSE: Duration = Duration::from_millis(250);
 
 /// One thing to do about a client's command. Steps are taken in order, before the next command is read.
 pub(super) enum Step {
@@ -54,6 +57,9 @@ impl Step {
 }
 
 pub(super) fn translate(state: &mut State, command: wire::Command, steps: &mut Vec<Step>) {
+    if let Some(replay) = &mut state.replay {
+        replay.observe(&command);
+    }
     let header = command.header();
     let command_id = header.response_required.then_some(header.command_id);
     Inbound { state, command_id, steps }.translate(command);
@@ -67,6 +73,9 @@ pub(super) fn refuse_oversized(
     limit: usize,
     steps: &mut Vec<Step>,
 ) {
+    if let Some(replay) = &mut state.replay {
+        replay.observe_number(start.header.command_id);
+    }
     let command_id = start.header.response_required.then_some(start.header.command_id);
     let mut inbound = Inbound { state, command_id, steps };
     let credit = inbound.credit(start.producer.as_ref(), size);
@@ -170,6 +179,9 @@ impl Inbound<'_> {
             resumed: info.failover_reconnect,
             ..Client::default()
         };
+        if info.failover_reconnect {
+            self.state.replay.get_or_insert_with(Replay::new);
+        }
         let (verdict, accepted) = oneshot::channel();
         self.ask(Command::Open(client), Purpose::Login(verdict));
         self.steps.push(Step::AwaitLogin(accepted));
@@ -186,6 +198,11 @@ impl Inbound<'_> {
     fn send(&mut self, mut message: wire::Message) {
         let lane = LaneId(message.producer.as_ref().map_or(0, |producer| producer.session as u64));
         let transaction = message.transaction.take().map(transaction_id);
+        if let (Some(replay), Some(transaction), Some(producer)) =
+            (&mut self.state.replay, &transaction, &message.producer)
+        {
+            replay.send(transaction, producer.session);
+        }
         let bytes = message.content.iter().chain(&message.properties).map(Bytes::len).sum();
         let credit = self.credit(message.producer.as_ref(), bytes);
         match message::from_wire(message) {
@@ -262,7 +279,9 @@ impl Inbound<'_> {
 
     fn acknowledge(&mut self, mut ack: wire::MessageAck) {
         let transaction = ack.transaction.take().map(transaction_id);
-        let Some((mut span, outcome)) = ack::settlement(&ack, transaction) else { return self.forward(None) };
+        let Some((mut span, mut outcome)) = ack::settlement(&ack, transaction) else {
+            return self.forward(None);
+        };
         let Some((number, consumer)) = self.state.consumers.find(place(&ack.consumer)) else {
             if let Outcome::Consumed(transaction) = outcome {
                 self.doom(transaction, "it acknowledged messages of a consumer that had closed".to_owned());
@@ -272,6 +291,15 @@ impl Inbound<'_> {
         // It consumes everything in order, but its count runs on across reconnects.
         if let (true, Span::Range { count, .. }) = (consumer.is_built_in, &mut span) {
             *count = None;
+        }
+        // A client withholds a message that it has had until the transaction that had it is rolled back. With XA, or
+        // in a resource adapter, that can be long after the reconnect that has made the broker send it again.
+        if let (Outcome::Rejected(Rejection { repeat: true, .. }), Some(replay)) =
+            (&outcome, &self.state.replay)
+            && (consumer.id.session == CONNECTION_SESSION || replay.has_used_xa())
+            && replay.may_await_rollback()
+        {
+            outcome = Outcome::Postponed(REPEAT_PAUSE);
         }
         self.forward(Some(Command::Settle { consumer: ConsumerId(number), span, outcome }));
     }
@@ -310,9 +338,17 @@ impl Inbound<'_> {
         let transaction = info.transaction.map(transaction_id);
         let purpose =
             if matches!(transaction, Some(TransactionId::Local(_))) { Purpose::Plain } else { Purpose::Xa };
+        let number = info.header.command_id;
+        if let (
+            Operation::End | Operation::CommitOnePhase | Operation::Prepare | Operation::Rollback,
+            Some(transaction),
+        ) = (info.operation, &transaction)
+        {
+            self.doom_if_incomplete(transaction, number);
+        }
         let command = match (info.operation, transaction) {
             (Operation::Recover, _) => Command::Recover,
-            (Operation::Begin, Some(transaction)) => Command::Begin(transaction),
+            (Operation::Begin, Some(transaction)) => return self.begin(transaction, number, purpose),
             (Operation::Prepare, Some(TransactionId::Xa(xid))) => Command::Prepare(xid),
             (Operation::CommitOnePhase, Some(transaction)) => {
                 Command::Commit { transaction, one_phase: true }
@@ -322,7 +358,7 @@ impl Inbound<'_> {
             }
             (Operation::Rollback, Some(transaction)) => Command::Rollback(transaction),
             (Operation::End, Some(TransactionId::Xa(xid))) => {
-                Command::End { xid, command: info.header.command_id.cast_unsigned().into() }
+                Command::End { xid, command: number.cast_unsigned().into() }
             }
             // Every command names its branch, and no branch is ever completed heuristically.
             (Operation::End | Operation::Forget, _) => return self.forward(None),
@@ -332,6 +368,29 @@ impl Inbound<'_> {
             }
         };
         self.ask(command, purpose);
+    }
+
+    fn begin(&mut self, transaction: TransactionId, number: i32, purpose: Purpose) {
+        let is_followed = self.state.replay.as_mut().is_none_or(|replay| replay.begin(&transaction, number));
+        self.ask(Command::Begin(transaction.clone()), purpose);
+        if !is_followed {
+            self.doom(Some(transaction), "the client replayed too many transactions".to_owned());
+        }
+    }
+
+    /// The client has done its work in the transaction, with the command of this number.
+    fn doom_if_incomplete(&mut self, transaction: &TransactionId, number: i32) {
+        let replay = self.state.replay.as_mut();
+        let Some(incomplete) = replay.and_then(|replay| replay.end(transaction, number)) else { return };
+        // A consumer of the connection itself delivers to any of its sessions.
+        let may_have_consumed =
+            self.state.consumers.iter().filter(|consumer| !consumer.is_built_in).any(|consumer| {
+                consumer.id.session == CONNECTION_SESSION || incomplete.may_have_used(consumer.id.session)
+            });
+        if may_have_consumed {
+            let reason = "its acknowledgements may have been lost with the connection";
+            self.doom(Some(transaction.clone()), reason.to_owned());
+        }
     }
 }
 

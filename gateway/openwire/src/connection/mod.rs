@@ -7,6 +7,7 @@ mod ack;
 mod exception;
 mod inbound;
 mod outbound;
+mod replay;
 mod state;
 
 use std::net::SocketAddr;
@@ -14,6 +15,8 @@ use std::pin::pin;
 use std::time::Duration;
 
 use ferrymq_broker::{Broker, Commands, Events, Link};
+use ferrymq_core::command::Event;
+use ferrymq_core::message::Message;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc;
@@ -264,15 +267,25 @@ impl<W: AsyncWrite + Unpin> Writing<'_, W> {
             while let Ok(answer) = self.answers.try_recv() {
                 self.writer.push(&answer);
             }
-            let mut state = self.state.lock();
-            while let Some(next) = event.take().or_else(|| self.events.try_next()) {
-                state.translate(next, |command| self.writer.push(&command))?;
-                if !self.writer.has_room() {
-                    break;
-                }
+            if let Err(eviction) = self.translate(event) {
+                // A client repeats after its reconnect whatever has not been answered.
+                let _ = timeout(FAREWELL, self.writer.flush()).await;
+                return Err(eviction);
             }
         }
         Ok(Stop::WriteFailed)
+    }
+
+    /// Takes this event, and as many more as are waiting and fit.
+    fn translate(&mut self, mut event: Option<Event<Message>>) -> Result<(), ConnectionError> {
+        let mut state = self.state.lock();
+        while let Some(next) = event.take().or_else(|| self.events.try_next()) {
+            state.translate(next, |command| self.writer.push(&command))?;
+            if !self.writer.has_room() {
+                break;
+            }
+        }
+        Ok(())
     }
 
     async fn discard(&mut self) -> Result<(), ConnectionError> {

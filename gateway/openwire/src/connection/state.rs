@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use tokio::sync::oneshot;
 
 use super::exception::JmsPackage;
+use super::replay::Replay;
 use crate::codec::{ConsumerId, ProducerAck};
 
 pub(super) struct State {
@@ -18,6 +19,8 @@ pub(super) struct State {
     pub consumers: Members<Consumer>,
     pub producers: Members<Producer>,
     pub requests: Requests,
+    /// Set if the client has reconnected.
+    pub replay: Option<Replay>,
 }
 
 impl State {
@@ -28,6 +31,7 @@ impl State {
             consumers: Members::new(),
             producers: Members::new(),
             requests: Requests::default(),
+            replay: None,
         }
     }
 }
@@ -88,6 +92,10 @@ impl<T> Members<T> {
 
     pub fn get(&self, number: u64) -> Option<&T> {
         self.entries.get(&number).map(|entry| &entry.member)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.entries.values().map(|entry| &entry.member)
     }
 
     pub fn find(&self, place: Place) -> Option<(u64, &T)> {

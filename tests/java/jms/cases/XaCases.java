@@ -92,6 +92,22 @@ public class XaCases extends Fixture {
         expectQueue(out, "outer 1", "outer 2");
     }
 
+    public void consumerWorksInASecondBranchWhileItsFirstIsPrepared() throws Exception {
+        send(queue, "a", "b", "c");
+        XASession session = xaSession();
+        XAResource resource = session.getXAResource();
+        MessageConsumer consumer = session.createConsumer(queue);
+        Branch second = new Branch(id, "2");
+        branch.run(session, () -> expect(consumer, "a"));
+        resource.prepare(branch);
+        second.run(session, () -> expect(consumer, "b"));
+        resource.prepare(second);
+        resource.commit(branch, false);
+        resource.commit(second, false);
+        disconnect(session);
+        expectQueue(queue, "c");
+    }
+
     public void branchWithoutWorkIsReadOnly() throws Exception {
         XASession session = xaSession();
         branch.run(session, () -> {});

@@ -42,6 +42,10 @@ public abstract class Fixture extends Checks {
     private final List<JMSException> errors = new CopyOnWriteArrayList<>();
     private Session sender;
 
+    public static String url() {
+        return broker.toString();
+    }
+
     public static String prefetch(int size) {
         return "jms.prefetchPolicy.all=" + size;
     }
@@ -77,7 +81,11 @@ public abstract class Fixture extends Checks {
     }
 
     public XASession xaSession(String... options) throws JMSException {
-        Connection connection = start(new ActiveMQXAConnectionFactory(withOptions(broker.toString(), options)));
+        return xaSessionTo(url(), options);
+    }
+
+    public XASession xaSessionTo(String url, String... options) throws JMSException {
+        Connection connection = start(new ActiveMQXAConnectionFactory(withOptions(url, options)));
         return ((XAConnection) connection).createXASession();
     }
 

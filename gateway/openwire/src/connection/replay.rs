@@ -1,0 +1,181 @@
+//! Finds the transactions that a reconnected client has replayed without acknowledgements that no master may have seen.
+//!
+//! A client numbers all its commands in one sequence, and a replayed command keeps its number. Acknowledgements are
+//! never replayed. So a transaction is whole if every number from its `Begin` to its end has come on this socket. If
+//! some are missing and it could have consumed, it must not commit.
+
+use std::collections::{BTreeSet, HashMap};
+use std::hash::BuildHasher;
+use std::time::Duration;
+
+use ferrymq_core::Runs;
+use ferrymq_core::command::TransactionId;
+use tokio::time::Instant;
+
+use crate::codec::{Command, Key, TransactionOperation};
+
+/// Forgetting the lowest numbers can only make a whole transaction look incomplete.
+const RUNS_MAX: usize = 65_536;
+const TRANSACTIONS_MAX: usize = 65_536;
+/// With more than this, a transaction counts as having used every session.
+const SESSIONS_MAX: usize = 16;
+/// How long a transaction manager may take to roll back a branch that a reconnect has interrupted.
+const ROLLBACK_PATIENCE: Duration = Duration::from_secs(60);
+
+pub(super) struct Replay {
+    /// No command has come yet of a kind that is never part of a transaction's replay.
+    may_be_running: bool,
+    /// The numbers of the commands that have come. It is kept only while a transaction may need it.
+    numbers: Runs,
+    /// Those that were begun while the replay may have been running, by a hash of their id.
+    transactions: HashMap<u64, Replayed>,
+    /// When the client reconnected, or when it last ended one of those transactions.
+    last_end: Instant,
+    has_used_xa: bool,
+}
+
+struct Replayed {
+    begin: u32,
+    /// The sessions in which it has sent.
+    sessions: BTreeSet<i64>,
+}
+
+/// A transaction of which some commands may be missing.
+#[derive(Debug, PartialEq)]
+pub(super) struct Incomplete {
+    sessions: BTreeSet<i64>,
+}
+
+impl Incomplete {
+    pub fn may_have_used(&self, session: i64) -> bool {
+        self.sessions.is_empty() || self.sessions.len() > SESSIONS_MAX || self.sessions.contains(&session)
+    }
+}
+
+impl Replay {
+    pub fn new() -> Self {
+        Self {
+            may_be_running: true,
+            numbers: Runs::default(),
+            transactions: HashMap::new(),
+            last_end: Instant::now(),
+            has_used_xa: false,
+        }
+    }
+
+    /// Takes note of every command, before it is translated.
+    pub fn observe(&mut self, command: &Command) {
+        self.observe_number(command.header().command_id);
+        let is_new = match command {
+            Command::MessageAck(_) | Command::MessagePull(_) | Command::ConsumerControl(_) => true,
+            Command::Message(message) => message.transaction.is_none(),
+            Command::RemoveInfo(removal) => !matches!(removal.object, Some(Key::Producer(_))),
+            Command::TransactionInfo(info) => {
+                matches!(info.operation, TransactionOperation::CommitOnePhase | TransactionOperation::Recover)
+            }
+            _ => false,
+        };
+        self.may_be_running &= !is_new;
+    }
+
+    pub fn observe_number(&mut self, command_id: i32) {
+        if self.may_be_running || !self.transactions.is_empty() {
+            let number = command_id.cast_unsigned().into();
+            self.numbers.add(number, number);
+            self.numbers.keep_highest(RUNS_MAX);
+        }
+    }
+
+    fn key(&self, transaction: &TransactionId) -> u64 {
+        self.transactions.hasher().hash_one(transaction)
+    }
+
+    /// False if the transaction may be a replay, and there are too many of those to follow it.
+    pub fn begin(&mut self, transaction: &TransactionId, command_id: i32) -> bool {
+        self.has_used_xa |= matches!(transaction, TransactionId::Xa(_));
+        if !self.may_be_running {
+            return true;
+        }
+        if self.transactions.len() == TRANSACTIONS_MAX {
+            return false;
+        }
+        let replayed = Replayed { begin: command_id.cast_unsigned(), sessions: BTreeSet::new() };
+        self.transactions.entry(self.key(transaction)).or_insert(replayed);
+        true
+    }
+
+    pub fn send(&mut self, transaction: &TransactionId, session: i64) {
+        if let Some(replayed) = self.transactions.get_mut(&self.key(transaction))
+            && replayed.sessions.len() <= SESSIONS_MAX
+        {
+            replayed.sessions.insert(session);
+        }
+    }
+
+    /// The client has done its work in the transaction, with the command of this number.
+    pub fn end(&mut self, transaction: &TransactionId, command_id: i32) -> Option<Incomplete> {
+        let Replayed { begin, sessions } = self.transactions.remove(&self.key(transaction))?;
+        self.last_end = Instant::now();
+        let end = command_id.cast_unsigned();
+        let is_whole = begin <= end && self.numbers.covers(begin.into(), end.into());
+        (!is_whole).then_some(Incomplete { sessions })
+    }
+
+    pub fn has_used_xa(&self) -> bool {
+        self.has_used_xa
+    }
+
+    /// Whether the client may still have to roll back a transaction from before the reconnect.
+    pub fn may_await_rollback(&self) -> bool {
+        !self.transactions.is_empty() || self.last_end.elapsed() < ROLLBACK_PATIENCE
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::codec::MessageAck;
+
+    const TRANSACTION: TransactionId = TransactionId::Local(1);
+
+    /// Begins with the first number, sends in session 3, and ends with the last.
+    fn run(replay: &mut Replay, numbers: &[i32]) -> Option<Incomplete> {
+        replay.begin(&TRANSACTION, numbers[0]);
+        for &number in numbers {
+            replay.observe_number(number);
+        }
+        replay.send(&TRANSACTION, 3);
+        replay.end(&TRANSACTION, numbers[numbers.len() - 1])
+    }
+
+    #[test]
+    fn a_transaction_is_whole_if_no_number_is_missing_in_whatever_order_they_came() {
+        assert_eq!(run(&mut Replay::new(), &[10, 12, 11, 11, 0, 13]), None);
+        assert_eq!(run(&mut Replay::new(), &[i32::MAX, i32::MIN]), None);
+    }
+
+    #[test]
+    fn a_missing_number_counts_against_the_sessions_that_sent() {
+        let incomplete = run(&mut Replay::new(), &[10, 11, 13]).unwrap();
+        assert_eq!([3, 4].map(|session| incomplete.may_have_used(session)), [true, false]);
+    }
+
+    #[test]
+    fn a_transaction_that_is_begun_after_the_replay_is_not_judged() {
+        let mut replay = Replay::new();
+        replay.observe(&MessageAck::default().into());
+        assert_eq!(run(&mut replay, &[10, 13]), None);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_rollback_is_awaited_while_a_replayed_transaction_is_open_and_a_while_longer() {
+        let mut replay = Replay::new();
+        replay.begin(&TRANSACTION, 10);
+        tokio::time::advance(2 * ROLLBACK_PATIENCE).await;
+        assert!(replay.may_await_rollback());
+        replay.end(&TRANSACTION, 13);
+        assert!(replay.may_await_rollback());
+        tokio::time::advance(ROLLBACK_PATIENCE).await;
+        assert!(!replay.may_await_rollback());
+    }
+}
