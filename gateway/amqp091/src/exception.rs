@@ -91,3 +91,43 @@ impl From<Refusal> for Exception {
         code.because(refusal.to_string())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::frame::Output;
+
+    #[test]
+    fn a_close_has_the_specifications_code_and_name() {
+        for (code, number, name, ends_connection) in [
+            (Code::ConnectionForced, 320_u16, "CONNECTION_FORCED", true),
+            (Code::AccessRefused, 403, "ACCESS_REFUSED", false),
+            (Code::NotFound, 404, "NOT_FOUND", false),
+            (Code::ResourceLocked, 405, "RESOURCE_LOCKED", false),
+            (Code::PreconditionFailed, 406, "PRECONDITION_FAILED", false),
+            (Code::FrameError, 501, "FRAME_ERROR", true),
+            (Code::SyntaxError, 502, "SYNTAX_ERROR", true),
+            (Code::CommandInvalid, 503, "COMMAND_INVALID", true),
+            (Code::ChannelError, 504, "CHANNEL_ERROR", true),
+            (Code::UnexpectedFrame, 505, "UNEXPECTED_FRAME", true),
+            (Code::ResourceError, 506, "RESOURCE_ERROR", true),
+            (Code::NotAllowed, 530, "NOT_ALLOWED", true),
+            (Code::NotImplemented, 540, "NOT_IMPLEMENTED", true),
+        ] {
+            let exception = code.because("why").during((60, 40));
+            assert_eq!(exception.ends_connection(), ends_connection);
+            let text = format!("{name} - why");
+            let fields =
+                [&number.to_be_bytes()[..], &[text.len() as u8], text.as_bytes(), &[0, 60, 0, 40]].concat();
+            let channel_close = AMQPClass::Channel(channel::AMQPMethod::Close(exception.channel_close()));
+            for (close, id) in
+                [(exception.connection_close(), [0, 10, 0, 50]), (channel_close, [0, 20, 0, 40])]
+            {
+                let mut output = Output::new();
+                output.method(0, close);
+                let header = [1, 0, 0, 0, 0, 0, 4 + fields.len() as u8];
+                assert_eq!(output.unwritten(), [&header[..], &id, &fields, &[0xCE]].concat());
+            }
+        }
+    }
+}

@@ -15,6 +15,9 @@ const OVERHEAD_BYTES_MAX: usize = HEAD_BYTES_MAX + (64 << 10) + 16;
 const VAR_INT_BYTES_MAX: usize = 4;
 const CONNECT: u8 = 0x10;
 const PUBLISH: u8 = 0x30;
+const SUBACK: u8 = 0x90;
+/// The one code by which a SUBACK refuses before MQTT 5.
+const SUBSCRIPTION_FAILED: u8 = 0x80;
 const SUBSCRIPTION_IDENTIFIER: u8 = 0x0B;
 
 #[derive(Debug, thiserror::Error)]
@@ -183,8 +186,8 @@ fn upgrade(packet: v3::Packet) -> Result<Packet, CodecError> {
 
 /// `None` for what the older versions say only by closing the connection.
 fn downgrade(packet: Packet, protocol: Protocol) -> Option<v3::Packet> {
-    use v3::{ConnectReturnCode as Return, SubscribeReturnCode as Granted};
-    use v5::{ConnectReasonCode as Reason, SubscribeReasonCode as Code};
+    use v3::ConnectReturnCode as Return;
+    use v5::ConnectReasonCode as Reason;
     Some(match packet {
         Packet::Connack(v5::Connack { session_present, reason_code, .. }) => {
             let code = match reason_code {
@@ -205,15 +208,6 @@ fn downgrade(packet: Packet, protocol: Protocol) -> Option<v3::Packet> {
         Packet::Pubrec(answer) => v3::Packet::Pubrec(answer.pid),
         Packet::Pubrel(answer) => v3::Packet::Pubrel(answer.pid),
         Packet::Pubcomp(answer) => v3::Packet::Pubcomp(answer.pid),
-        Packet::Suback(v5::Suback { pid, topics, .. }) => {
-            let granted = |code| match code {
-                Code::GrantedQoS0 => Granted::MaxLevel0,
-                Code::GrantedQoS1 => Granted::MaxLevel1,
-                Code::GrantedQoS2 => Granted::MaxLevel2,
-                _ => Granted::Failure,
-            };
-            v3::Suback::new(pid, topics.into_iter().map(granted).collect()).into()
-        }
         Packet::Unsuback(answer) => v3::Packet::Unsuback(answer.pid),
         Packet::Pingresp => v3::Packet::Pingresp,
         _ => return None,
@@ -222,12 +216,24 @@ fn downgrade(packet: Packet, protocol: Protocol) -> Option<v3::Packet> {
 
 /// `None` if this version has no such packet, or it is longer than MQTT can say.
 pub fn encode(packet: Packet, protocol: Protocol) -> Option<Vec<u8>> {
-    let encoded =
-        if protocol == Protocol::V500 { packet.encode() } else { downgrade(packet, protocol)?.encode() };
+    let encoded = match (packet, protocol) {
+        (packet, Protocol::V500) => packet.encode(),
+        (Packet::Suback(suback), _) => return Some(encode_old_suback(&suback)),
+        (packet, _) => downgrade(packet, protocol)?.encode(),
+    };
     Some(match encoded.ok()? {
         VarBytes::Dynamic(bytes) => bytes,
         short => short.as_ref().to_vec(),
     })
+}
+
+/// A SUBACK of MQTT 3.1 or 3.1.1. The library writes a refusal as 0x03, which is no code of theirs.
+fn encode_old_suback(v5::Suback { pid, topics, .. }: &v5::Suback) -> Vec<u8> {
+    let mut out = vec![SUBACK];
+    put_var_int(&mut out, 2 + topics.len());
+    out.extend(pid.value().to_be_bytes());
+    out.extend(topics.iter().map(|&code| (code as u8).min(SUBSCRIPTION_FAILED)));
+    out
 }
 
 /// The number that begins at `start`, and where it ends.
@@ -269,4 +275,118 @@ pub fn encode_identified(publish: &v5::Publish, identifiers: &[u32]) -> Option<V
     out.extend_from_slice(&head);
     out.extend_from_slice(&publish.payload);
     Some(out)
+}
+
+#[cfg(test)]
+mod tests {
+    use mqtt_proto::Pid;
+
+    use super::*;
+
+    const OLD: [Protocol; 2] = [Protocol::V310, Protocol::V311];
+
+    fn pid() -> Pid {
+        Pid::try_from(0x0102).unwrap()
+    }
+
+    fn bytes(packet: impl Into<Packet>, protocol: Protocol) -> Vec<u8> {
+        encode(packet.into(), protocol).unwrap()
+    }
+
+    #[test]
+    fn a_suback_has_the_codes_of_its_version() {
+        use v5::SubscribeReasonCode::*;
+        let granted = [GrantedQoS0, GrantedQoS1, GrantedQoS2];
+        let refused =
+            [UnspecifiedError, ImplementationSpecificError, NotAuthorized, TopicFilterInvalid, QuotaExceeded];
+        let suback = || v5::Suback::new(pid(), [&granted[..], &refused].concat());
+        assert_eq!(
+            bytes(suback(), Protocol::V500),
+            [0x90, 11, 1, 2, 0, 0, 1, 2, 0x80, 0x83, 0x87, 0x8F, 0x97]
+        );
+        for protocol in OLD {
+            assert_eq!(bytes(suback(), protocol), [0x90, 10, 1, 2, 0, 1, 2, 0x80, 0x80, 0x80, 0x80, 0x80]);
+            let long = bytes(v5::Suback::new(pid(), vec![NotAuthorized; 200]), protocol);
+            assert_eq!(long, [&[0x90, 0xCA, 0x01, 1, 2][..], &[0x80; 200]].concat());
+        }
+    }
+
+    #[test]
+    fn a_connack_has_the_code_of_its_version() {
+        use v5::ConnectReasonCode::*;
+        for (reason, code, old_code) in [
+            (Success, 0, Some(0)),
+            (UnspecifiedError, 0x80, None),
+            (MalformedPacket, 0x81, None),
+            (ProtocolError, 0x82, None),
+            (ImplementationSpecificError, 0x83, None),
+            (UnsupportedProtocolVersion, 0x84, Some(1)),
+            (ClientIdentifierNotValid, 0x85, Some(2)),
+            (BadUserNameOrPassword, 0x86, Some(4)),
+            (NotAuthorized, 0x87, Some(5)),
+            (BadAuthMethod, 0x8C, None),
+            (TopicNameInvalid, 0x90, None),
+            (PacketTooLarge, 0x95, None),
+            (QuotaExceeded, 0x97, Some(3)),
+        ] {
+            let connack = || v5::Connack::new(false, reason);
+            assert_eq!(bytes(connack(), Protocol::V500), [0x20, 3, 0, code, 0]);
+            for protocol in OLD {
+                assert_eq!(encode(connack().into(), protocol), old_code.map(|code| vec![0x20, 2, 0, code]));
+            }
+        }
+        let present = |protocol| bytes(v5::Connack::new(true, Success), protocol)[2];
+        assert_eq!([Protocol::V310, Protocol::V311, Protocol::V500].map(present), [0, 1, 1]);
+    }
+
+    #[test]
+    fn the_steps_of_a_publish_have_their_types_and_codes() {
+        for protocol in [Protocol::V310, Protocol::V311, Protocol::V500] {
+            assert_eq!(bytes(v5::Puback::new_success(pid()), protocol), [0x40, 2, 1, 2]);
+            assert_eq!(bytes(v5::Pubrec::new_success(pid()), protocol), [0x50, 2, 1, 2]);
+            assert_eq!(bytes(v5::Pubrel::new_success(pid()), protocol), [0x62, 2, 1, 2]);
+            assert_eq!(bytes(v5::Pubcomp::new_success(pid()), protocol), [0x70, 2, 1, 2]);
+            assert_eq!(bytes(Packet::Pingresp, protocol), [0xD0, 0]);
+        }
+        for code in [0x80, 0x83, 0x87, 0x90, 0x97] {
+            let puback = v5::Puback::new(pid(), v5::PubackReasonCode::from_u8(code).unwrap());
+            let pubrec = v5::Pubrec::new(pid(), v5::PubrecReasonCode::from_u8(code).unwrap());
+            assert_eq!(bytes(puback, Protocol::V500), [0x40, 3, 1, 2, code]);
+            assert_eq!(bytes(pubrec, Protocol::V500), [0x50, 3, 1, 2, code]);
+        }
+    }
+
+    #[test]
+    fn an_unsuback_has_codes_only_in_version_5() {
+        use v5::UnsubscribeReasonCode::{NoSubscriptionExisted, Success};
+        let unsuback = || v5::Unsuback::new(pid(), vec![Success, NoSubscriptionExisted]);
+        assert_eq!(bytes(unsuback(), Protocol::V500), [0xB0, 5, 1, 2, 0, 0, 0x11]);
+        for protocol in OLD {
+            assert_eq!(bytes(unsuback(), protocol), [0xB0, 2, 1, 2]);
+        }
+    }
+
+    #[test]
+    fn only_version_5_is_sent_a_disconnect() {
+        use v5::DisconnectReasonCode::*;
+        for (reason, code) in [
+            (UnspecifiedError, 0x80),
+            (MalformedPacket, 0x81),
+            (ProtocolError, 0x82),
+            (ImplementationSpecificError, 0x83),
+            (NotAuthorized, 0x87),
+            (KeepAliveTimeout, 0x8D),
+            (SessionTakenOver, 0x8E),
+            (TopicNameInvalid, 0x90),
+            (TopicAliasInvalid, 0x94),
+            (PacketTooLarge, 0x95),
+            (QuotaExceeded, 0x97),
+            (AdministrativeAction, 0x98),
+        ] {
+            assert_eq!(bytes(v5::Disconnect::new(reason), Protocol::V500), [0xE0, 1, code]);
+            for protocol in OLD {
+                assert_eq!(encode(v5::Disconnect::new(reason).into(), protocol), None);
+            }
+        }
+    }
 }
