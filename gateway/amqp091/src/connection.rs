@@ -24,6 +24,8 @@ const QUIET_READ_BYTES: usize = 4 * 1024;
 const BUSY_READ_BYTES: usize = 64 * 1024;
 /// The longest time between two looks at timeouts.
 const TICK_MAX: Duration = Duration::from_secs(5);
+/// How long a reject that requeues waits for a cancel that would show it to be no failure.
+const REJECT_DELAY: Duration = Duration::from_millis(10);
 /// How long the last frames may take to leave.
 const FAREWELL: Duration = Duration::from_secs(1);
 /// How long the broker may take over the last commands of a client that has gone.
@@ -88,6 +90,7 @@ async fn drive<S: AsyncRead + AsyncWrite>(
     let mut sending = pin!(Fuse::terminated());
     let mut cut_off = pin!(events.ended().then(|()| sleep(FAREWELL)));
     let mut deadline = pin!(Fuse::terminated());
+    let mut rejects_due = pin!(Fuse::terminated());
     let (mut is_busy, mut is_flushed, mut is_readable, mut is_writable) = (false, true, true, true);
     // Counted in ticks, so that a pause of this process is not held against the client.
     let mut silence = Duration::ZERO;
@@ -107,6 +110,9 @@ async fn drive<S: AsyncRead + AsyncWrite>(
         }
         if deadline.is_terminated() && (session.has_failed() || !is_readable) {
             deadline.set(sleep(if is_readable { FAREWELL } else { LAST_COMMANDS }).fuse());
+        }
+        if rejects_due.is_terminated() && session.has_postponed() {
+            rejects_due.set(sleep(REJECT_DELAY).fuse());
         }
         let wants_input = is_readable && sending.is_terminated() && session.wants_input();
         if wants_input && input.capacity() - input.len() < QUIET_READ_BYTES {
@@ -156,6 +162,7 @@ async fn drive<S: AsyncRead + AsyncWrite>(
                 session.set_time(now());
                 session.tick();
             }
+            () = &mut rejects_due, if !rejects_due.is_terminated() => session.settle_postponed(),
             () = &mut deadline, if !deadline.is_terminated() => break,
             () = &mut cut_off => break,
         }

@@ -85,6 +85,13 @@ impl Input {
             Self::Publication(_) => true,
         }
     }
+
+    /// Whether it may be a step of a client that gives back what it has prefetched.
+    fn is_requeue_or_cancel(&self) -> bool {
+        use basic::AMQPMethod::{Cancel, Reject};
+        let Self::Method(_, method) = self else { return false };
+        matches!(**method, AMQPClass::Basic(Reject(basic::Reject { requeue: true, .. }) | Cancel(_)))
+    }
 }
 
 fn close_ok() -> AMQPClass {
@@ -143,6 +150,9 @@ impl Channel {
         {
             shared.backlog_bytes -= bytes;
             self.flush(shared);
+            if !input.is_requeue_or_cancel() {
+                self.settle_postponed(shared);
+            }
             match input {
                 Input::Publication(publication) => self.publish(shared, publication)?,
                 Input::Method(id, method) => {
@@ -166,8 +176,11 @@ impl Channel {
             AMQPClass::Basic(Basic::Nack(nack)) => {
                 self.acknowledge(shared, nack.delivery_tag, nack.multiple, Some(nack.requeue))
             }
+            AMQPClass::Basic(Basic::Reject(reject)) if reject.requeue => {
+                self.requeue(shared, reject.delivery_tag)
+            }
             AMQPClass::Basic(Basic::Reject(reject)) => {
-                self.acknowledge(shared, reject.delivery_tag, false, Some(reject.requeue))
+                self.acknowledge(shared, reject.delivery_tag, false, Some(false))
             }
             AMQPClass::Basic(Basic::Recover(recover)) => {
                 self.recover(shared, recover.requeue)?;
@@ -278,9 +291,11 @@ impl Channel {
     /// Gives back all that the channel holds in the core, and returns whether the client was about to close it.
     fn give_back(&mut self, shared: &mut Shared) -> bool {
         self.flush(shared);
+        self.settle_postponed(shared);
+        let blamed = self.deliveries.blamed_consumer(shared.now);
         self.abandon_transaction(shared);
         self.deliveries = Deliveries::default();
-        self.consumers.release(shared, self.lane);
+        self.consumers.release(shared, self.lane, blamed);
         self.drop_backlog(shared)
     }
 

@@ -40,7 +40,7 @@ pub(super) struct Consumers {
     /// For consumers to come; 0 for no limit.
     prefetch: u16,
     is_limited: bool,
-    /// Those with deliveries that the core has not been told are written.
+    /// Those without a limit that have had deliveries written since the last flush.
     unreported: Vec<ConsumerId>,
 }
 
@@ -53,14 +53,33 @@ struct Consumer {
     is_retired: bool,
     counts_deliveries: bool,
     timeout: Option<Duration>,
+    /// How many messages the core lets it hold.
+    prefetch: u32,
     deliveries: u64,
     last_written: Option<Sequence>,
     unsettled: usize,
 }
 
+impl Consumer {
+    /// A new prefetch, if the present one no longer lets the core run about [`WINDOW`] ahead of what is written.
+    /// Reporting the written as [`Outcome::Seen`] would do that too, but would blame them all for a crash.
+    fn move_window(&mut self) -> Option<u32> {
+        let written = u32::try_from(self.unsettled).unwrap_or(u32::MAX);
+        if (WINDOW / 2..=2 * WINDOW).contains(&self.prefetch.saturating_sub(written)) {
+            return None;
+        }
+        self.prefetch = written.saturating_add(WINDOW);
+        Some(self.prefetch)
+    }
+}
+
 impl Consumers {
     pub fn reply_queue(&self) -> Option<&str> {
         self.replies.as_ref().map(|(_, queue)| queue.as_str())
+    }
+
+    pub fn is_retired(&self, id: ConsumerId) -> bool {
+        self.all.get(&id).is_some_and(|consumer| consumer.is_retired)
     }
 
     fn add(&mut self, shared: &mut Shared, channel: u16, consumer: Consumer) -> ConsumerId {
@@ -74,10 +93,17 @@ impl Consumers {
         self.unreported.sort_unstable();
         self.unreported.dedup();
         for consumer in self.unreported.drain(..) {
-            if let Some(&Consumer { no_ack, last_written: Some(last), .. }) = self.all.get(&consumer) {
-                let outcome = if no_ack { Outcome::Consumed(None) } else { Outcome::Seen };
-                let span = Span::Range { first: None, last, count: None };
-                shared.tell(Command::Settle { consumer, span, outcome });
+            match self.all.get_mut(&consumer) {
+                Some(&mut Consumer { no_ack: true, last_written: Some(last), .. }) => {
+                    let span = Span::Range { first: None, last, count: None };
+                    shared.tell(Command::Settle { consumer, span, outcome: Outcome::Consumed(None) });
+                }
+                Some(unlimited) => {
+                    if let Some(prefetch) = unlimited.move_window() {
+                        shared.tell(Command::SetPrefetch { consumer, prefetch });
+                    }
+                }
+                None => {}
             }
         }
     }
@@ -86,25 +112,33 @@ impl Consumers {
         let Some(consumer) = self.all.get_mut(&id) else { return };
         consumer.unsettled -= count;
         if consumer.is_retired && consumer.unsettled == 0 {
-            self.remove(shared, id);
+            self.remove(shared, id, false);
         }
     }
 
-    fn remove(&mut self, shared: &mut Shared, id: ConsumerId) {
+    /// With `is_blamed`, the delivery of its oldest unsettled message has failed.
+    fn remove(&mut self, shared: &mut Shared, id: ConsumerId, is_blamed: bool) {
         let Some(consumer) = self.all.remove(&id) else { return };
         shared.consumers.remove(&id);
-        let seen = consumer.last_written.filter(|_| consumer.unsettled > 0).map_or(Seen::None, Seen::Through);
+        let seen = match consumer.last_written.filter(|_| consumer.unsettled > 0) {
+            None => Seen::None,
+            Some(last) if is_blamed => Seen::AtMost(last),
+            Some(_) => Seen::Unlikely,
+        };
         shared.tell(Command::RemoveConsumer { consumer: id, seen });
     }
 
-    pub fn release(&mut self, shared: &mut Shared, lane: LaneId) {
+    /// Gives back all that they hold. Only the oldest message of the `blamed` one counts as a failed delivery.
+    pub fn release(&mut self, shared: &mut Shared, lane: LaneId, blamed: Option<ConsumerId>) {
         // Retired first, or one would be handed what another gives back.
         let ids: Vec<_> = self.all.keys().copied().collect();
         self.by_tag
             .values()
             .filter(|_| ids.len() > 1)
             .for_each(|&id| shared.tell(Command::RetireConsumer(id)));
-        ids.into_iter().for_each(|id| self.remove(shared, id));
+        for id in ids {
+            self.remove(shared, id, blamed == Some(id));
+        }
         if std::mem::take(self).is_limited {
             shared.tell(Command::LimitLane { lane, prefetch: 0 });
         }
@@ -150,15 +184,17 @@ impl Channel {
             })));
         }
         let is_unlimited = no_ack || consumers.prefetch == 0;
+        let prefetch = if is_unlimited { WINDOW } else { consumers.prefetch.into() };
         let subscription = Subscription {
             name: format!("{}/{}/{tag}", shared.terms.id, self.number),
             destination: Destination::queue(queue.as_str()),
-            prefetch: if is_unlimited { WINDOW } else { consumers.prefetch.into() },
+            prefetch,
             priority,
             exclusive,
             ..Subscription::default()
         };
-        let consumer = Consumer { tag: tag.clone(), no_ack, is_unlimited, timeout, ..Consumer::default() };
+        let consumer =
+            Consumer { tag: tag.clone(), no_ack, is_unlimited, timeout, prefetch, ..Consumer::default() };
         let consumer = consumers.add(shared, self.number, consumer);
         consumers.by_tag.insert(tag, consumer);
         if takes_replies {
@@ -180,6 +216,9 @@ impl Channel {
 
     pub fn cancel(&mut self, shared: &mut Shared, cancel: basic::Cancel) -> Result<Step, Exception> {
         let consumer = self.consumers.by_tag.remove(&cancel.consumer_tag);
+        if let Some(consumer) = consumer {
+            self.deliveries.excuse_rejects(consumer);
+        }
         let answer = AMQPClass::Basic(Basic::CancelOk(basic::CancelOk { consumer_tag: cancel.consumer_tag }));
         match (consumer, (!cancel.nowait).then_some(answer)) {
             (Some(consumer), answer) => Ok(Some((
@@ -193,6 +232,7 @@ impl Channel {
 
     /// Nothing more comes for the consumer.
     pub fn retired(&mut self, shared: &mut Shared, id: ConsumerId) {
+        self.settle_postponed(shared);
         let consumers = &mut self.consumers;
         consumers.flush(shared);
         consumers.replies.take_if(|(consumer, _)| *consumer == id);

@@ -246,6 +246,19 @@ impl Session {
         self.close_if_drained();
     }
 
+    /// Whether [`Self::settle_postponed`] is to be called in a moment.
+    pub fn has_postponed(&self) -> bool {
+        !self.shared.postponing.is_empty()
+    }
+
+    pub fn settle_postponed(&mut self) {
+        while let Some(number) = self.shared.postponing.pop_first() {
+            if let Some(channel) = self.channels.get_mut(&number) {
+                channel.settle_postponed(&mut self.shared);
+            }
+        }
+    }
+
     /// Some seconds have passed, or half the heartbeat timeout.
     pub fn tick(&mut self) {
         let output = &mut self.shared.output;

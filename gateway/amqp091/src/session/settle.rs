@@ -1,4 +1,7 @@
 //! Delivery tags, and what acknowledging or rejecting them tells the core.
+//!
+//! Before pika cancels a consumer, it rejects every message that it has not yet shown to the application. Those are no
+//! failed deliveries. So a `basic.reject` that requeues is put off for a moment, to see whether a cancel follows.
 
 use std::collections::BTreeMap;
 
@@ -15,6 +18,8 @@ pub(super) struct Deliveries {
     unacked: BTreeMap<u64, Unacked>,
     /// Settled in the open transaction, each with its tag.
     deferred: Vec<(u64, Unacked, Verdict)>,
+    /// Rejected with requeue a moment ago, each with its tag.
+    postponed: Vec<(u64, Unacked, Verdict)>,
     /// Some delivery has had a deadline.
     has_deadlines: bool,
 }
@@ -32,6 +37,8 @@ pub(super) struct Unacked {
 enum Verdict {
     Ack,
     Requeue,
+    /// Requeue, but not as a failed delivery.
+    Return,
     Discard,
 }
 
@@ -42,6 +49,29 @@ impl Deliveries {
         self.has_deadlines |= unacked.is_some_and(|unacked| unacked.deadline.is_some());
         self.unacked.extend(unacked.map(|unacked| (self.last_tag, unacked)));
         self.last_tag
+    }
+
+    fn first_overdue(&self, now: Timestamp) -> Option<(&u64, &Unacked)> {
+        let mut unacked = self.unacked.iter().take_while(|_| self.has_deadlines);
+        unacked.find(|(_, unacked)| unacked.deadline.is_some_and(|deadline| deadline <= now))
+    }
+
+    /// The consumer whose message the application was most likely working on, if the channel ends now. Clients hand
+    /// over a channel's deliveries in order, so the later ones may merely have lain in a buffer.
+    pub fn blamed_consumer(&self, now: Timestamp) -> Option<ConsumerId> {
+        let unacked = self.first_overdue(now).or(self.unacked.first_key_value()).map(|(_, unacked)| unacked);
+        unacked.or(self.deferred.first().map(|(_, unacked, _)| unacked)).map(|unacked| unacked.consumer)
+    }
+
+    /// The consumer is being cancelled. Of what it has just rejected, only the channel's oldest message has failed.
+    pub fn excuse_rejects(&mut self, consumer: ConsumerId) {
+        let postponed = self.postponed.iter().map(|&(tag, ..)| tag);
+        let oldest = postponed.chain(self.unacked.keys().next().copied()).min();
+        for (tag, unacked, verdict) in &mut self.postponed {
+            if unacked.consumer == consumer && Some(*tag) != oldest {
+                *verdict = Verdict::Return;
+            }
+        }
     }
 
     pub fn restore_deferred(&mut self) {
@@ -88,11 +118,41 @@ impl Channel {
         Ok(None)
     }
 
+    /// A `basic.reject` with requeue.
+    pub fn requeue(&mut self, shared: &mut Shared, tag: u64) -> Result<Step, Exception> {
+        let holds_others = self.deliveries.unacked.len() > 1 || !self.deliveries.postponed.is_empty();
+        if self.publishing.is_transacted() || !holds_others {
+            return self.acknowledge(shared, tag, false, Some(true));
+        }
+        let taken = self.deliveries.take(tag, false, Verdict::Requeue)?;
+        let mut consumers = taken.iter().map(|(_, unacked, _)| unacked.consumer);
+        // What was on its way to a consumer that is being cancelled is rejected afterwards.
+        let cancelled = consumers.find(|&consumer| self.consumers.is_retired(consumer));
+        self.deliveries.postponed.extend(taken);
+        shared.postponing.insert(self.number);
+        if let Some(consumer) = cancelled {
+            self.deliveries.excuse_rejects(consumer);
+            self.settle_postponed(shared);
+        }
+        Ok(None)
+    }
+
+    pub fn settle_postponed(&mut self, shared: &mut Shared) {
+        if !self.deliveries.postponed.is_empty() {
+            let postponed = std::mem::take(&mut self.deliveries.postponed);
+            self.settle(shared, postponed, None);
+        }
+    }
+
     pub fn recover(&mut self, shared: &mut Shared, requeue: bool) -> Result<Step, Exception> {
         if !requeue {
             return Err(Code::NotImplemented.because("requeue=false"));
         }
-        let all = self.deliveries.take(0, true, Verdict::Requeue)?;
+        let mut all = self.deliveries.take(0, true, Verdict::Return)?;
+        // The application was most likely working on the oldest, and the rest may have lain in its buffer.
+        if let Some((.., verdict)) = all.first_mut() {
+            *verdict = Verdict::Requeue;
+        }
         self.settle(shared, all, None);
         Ok(None)
     }
@@ -119,6 +179,7 @@ impl Channel {
             let outcome = match verdict {
                 Verdict::Ack => Outcome::Consumed(transaction.cloned()),
                 Verdict::Requeue => Outcome::Released,
+                Verdict::Return => Outcome::Returned,
                 Verdict::Discard => Outcome::Discarded,
             };
             shared.tell(Command::Settle { consumer: first.consumer, span, outcome });
@@ -127,9 +188,7 @@ impl Channel {
     }
 
     pub fn overdue(&self, now: Timestamp) -> Option<Exception> {
-        let mut unacked = self.deliveries.unacked.iter().take_while(|_| self.deliveries.has_deadlines);
-        let (tag, _) =
-            unacked.find(|(_, unacked)| unacked.deadline.is_some_and(|deadline| deadline <= now))?;
+        let (tag, _) = self.deliveries.first_overdue(now)?;
         let text = format!(
             "the acknowledgement of delivery {tag} on channel {} timed out (x-consumer-timeout)",
             self.number

@@ -28,6 +28,8 @@ pub(super) struct Shared {
     pub consumers: FxHashMap<ConsumerId, u16>,
     /// Channels that have put something off.
     pub unflushed: BTreeSet<u16>,
+    /// The channels that may have put off a reject.
+    pub postponing: BTreeSet<u16>,
     /// In all channels: what waits for its turn, what is being assembled, and the returns that wait for a commit.
     pub backlog_bytes: usize,
     pub assembling_bytes: usize,
@@ -51,6 +53,7 @@ impl Shared {
             held: FxHashSet::default(),
             consumers: FxHashMap::default(),
             unflushed: BTreeSet::new(),
+            postponing: BTreeSet::new(),
             backlog_bytes: 0,
             assembling_bytes: 0,
             returning_bytes: 0,
