@@ -15,11 +15,12 @@ use ferrymq_core::command::{
 use ferrymq_core::message::Envelope;
 use tokio::sync::oneshot;
 
-use super::ack;
 use super::exception::security_exception;
 use super::outbound::failure;
 use super::replay::Replay;
 use super::state::{Consumer, Place, Producer, Purpose, State};
+use super::window::{Credit, Window};
+use super::{ack, excuse};
 use crate::codec::{self as wire, DestinationOperation, Key, TransactionOperation};
 use crate::message;
 
@@ -81,7 +82,7 @@ pub(super) fn refuse_oversized(
     let credit = inbound.credit(start.producer.as_ref(), size);
     let refusal = Refusal::OverLimit(format!("the message has {size} bytes; the broker's limit is {limit}"));
     inbound.refuse_send(start.transaction.map(transaction_id), refusal);
-    steps.extend(credit.map(Step::answer));
+    inbound.give_back(credit);
 }
 
 struct Inbound<'a> {
@@ -169,6 +170,10 @@ impl Inbound<'_> {
     fn log_in(&mut self, info: wire::ConnectionInfo) {
         let refusal = Box::new(failure(self.command_id, security_exception(LoginRefused)));
         self.steps.push(Step::LogIn { user: info.user.clone(), password: info.password, refusal });
+        if info.failover_reconnect {
+            self.state.is_restoring = true;
+            self.state.excuses.note_reconnect();
+        }
         let client = Client {
             id: info.connection.value.to_string(),
             client_id: info.client_id,
@@ -189,13 +194,26 @@ impl Inbound<'_> {
 
     fn add_producer(&mut self, info: wire::ProducerInfo) {
         let place = (info.producer.session, info.producer.value);
-        let number = self.state.producers.add(place, Producer { has_window: info.window_size > 0 });
+        let window = (info.window_size > 0).then(|| Window::new(info.window_size));
+        let number = self.state.producers.add(place, Producer { id: info.producer.clone(), window });
+        if self.state.is_restoring {
+            self.restore_window(place);
+        }
         let (producer, name) = (ProducerId(number), info.producer.to_string());
         let command = Command::AddProducer { producer, name, destination: info.destination };
         self.ask(command, Purpose::AddProducer(number));
     }
 
+    fn restore_window(&mut self, place: Place) {
+        let Some(producer) = self.state.producers.find_mut(place) else { return };
+        if let Some(size) = producer.window.as_mut().and_then(|window| window.restore(self.state.is_java)) {
+            self.state.needs_ticks = true;
+            self.steps.push(Step::answer(producer.acknowledgement(size)));
+        }
+    }
+
     fn send(&mut self, mut message: wire::Message) {
+        self.state.is_restoring = false;
         let lane = LaneId(message.producer.as_ref().map_or(0, |producer| producer.session as u64));
         let transaction = message.transaction.take().map(transaction_id);
         if let (Some(replay), Some(transaction), Some(producer)) =
@@ -206,7 +224,8 @@ impl Inbound<'_> {
         let bytes = message.content.iter().chain(&message.properties).map(Bytes::len).sum();
         let credit = self.credit(message.producer.as_ref(), bytes);
         match message::from_wire(message) {
-            Ok(message) => {
+            Ok(mut message) => {
+                excuse::remove(&mut message.head.properties);
                 let is_transacted = transaction.is_some();
                 let command = Command::Send { lane, transaction, message: Box::new(Envelope::seal(message)) };
                 match credit {
@@ -220,7 +239,11 @@ impl Inbound<'_> {
                 self.refuse_send(transaction, Refusal::InvalidMessage(reason));
             }
         }
-        self.steps.extend(credit.map(Step::answer));
+        self.give_back(credit);
+    }
+
+    fn give_back(&mut self, credit: Option<wire::ProducerAck>) {
+        self.steps.extend(credit.map(|credit| Step::answer(self.state.give_back(credit))));
     }
 
     fn refuse_send(&mut self, transaction: Option<TransactionId>, refusal: Refusal) {
@@ -231,11 +254,17 @@ impl Inbound<'_> {
     }
 
     /// What a message with `bytes` of body and properties takes from its producer's window, if it does.
-    fn credit(&self, producer: Option<&wire::ProducerId>, bytes: usize) -> Option<wire::ProducerAck> {
+    fn credit(&mut self, producer: Option<&wire::ProducerId>, bytes: usize) -> Option<wire::ProducerAck> {
         let id = producer.filter(|_| self.command_id.is_none())?;
-        let (_, producer) = self.state.producers.find((id.session, id.value))?;
-        let size = (WINDOW_BYTES_PER_MESSAGE + bytes).try_into().unwrap_or(i32::MAX);
-        producer.has_window.then(|| wire::ProducerAck { producer: id.clone(), size, ..Default::default() })
+        let producer = self.state.producers.find_mut((id.session, id.value))?;
+        let window = producer.window.as_mut()?;
+        let Credit { correction, due } =
+            window.sent((WINDOW_BYTES_PER_MESSAGE + bytes).try_into().unwrap_or(i32::MAX));
+        self.state.needs_ticks |= window.needs_ticks();
+        if correction != 0 {
+            self.steps.push(Step::answer(producer.acknowledgement(correction)));
+        }
+        Some(producer.acknowledgement(due))
     }
 
     fn add_consumer(&mut self, info: wire::ConsumerInfo) {

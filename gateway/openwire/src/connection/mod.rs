@@ -5,10 +5,12 @@
 
 mod ack;
 mod exception;
+mod excuse;
 mod inbound;
 mod outbound;
 mod replay;
 mod state;
+mod window;
 
 use std::net::SocketAddr;
 use std::pin::pin;
@@ -20,9 +22,8 @@ use ferrymq_core::message::Message;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval, sleep, timeout, timeout_at};
 
-use self::exception::JmsPackage;
 use self::inbound::Step;
 use self::state::State;
 use crate::codec::{BrokerId, BrokerInfo, CodecError, Command, Offer};
@@ -122,12 +123,14 @@ pub async fn serve<S: AsyncRead + AsyncWrite>(
     let (broker, name) = (Some(BrokerId { value: broker_id }), Some(settings.broker_name.clone()));
     writer.push(&BrokerInfo { broker, name, ..Default::default() }.into());
 
-    let state = &Mutex::new(State::new(peer.to_string(), JmsPackage::of(&theirs)));
+    let state = &Mutex::new(State::new(peer.to_string(), &theirs));
     let (answer, answers) = mpsc::channel(ANSWERS_MAX);
     let link_ended = events.ended();
     let reading = Reading { reader, commands, answer, state, steps: Vec::new(), message_bytes_max: None };
     let mut reading = pin!(reading.run(login_deadline, settings));
-    let mut writing = Writing { writer, events, answers, state };
+    let mut ticks = interval(window::TICK);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut writing = Writing { writer, events, answers, ticks, state };
     let cut_off = async {
         link_ended.await;
         sleep(FAREWELL).await;
@@ -236,6 +239,8 @@ struct Writing<'a, W> {
     writer: FrameWriter<W>,
     events: Events,
     answers: mpsc::Receiver<Box<Command>>,
+    /// For producers' windows, while they need them.
+    ticks: Interval,
     state: &'a Mutex<State>,
 }
 
@@ -250,8 +255,13 @@ impl<W: AsyncWrite + Unpin> Writing<'_, W> {
     async fn run(&mut self) -> Result<Stop, ConnectionError> {
         while self.writer.flush().await.is_ok() {
             let mut event = None;
+            let needs_ticks = self.state.lock().needs_ticks;
             let command = tokio::select! {
                 biased;
+                _ = self.ticks.tick(), if needs_ticks => {
+                    self.state.lock().tick(|command| self.writer.push(&command));
+                    continue;
+                }
                 answer = self.answers.recv() => answer.map(|answer| *answer),
                 next = self.events.next() => {
                     event = next;

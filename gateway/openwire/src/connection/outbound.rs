@@ -47,8 +47,9 @@ impl State {
         Ok(())
     }
 
-    fn dispatch(&self, delivery: Delivery<Message>) -> Option<Command> {
+    fn dispatch(&mut self, mut delivery: Delivery<Message>) -> Option<Command> {
         let consumer = self.consumers.get(delivery.consumer.0)?.id.clone();
+        self.excuses.add_if_due(&mut delivery);
         let redelivery_counter = delivery.redeliveries.try_into().unwrap_or(i32::MAX);
         let mut message = message::to_wire(delivery.message, delivery.sequence);
         message.redelivery_counter = redelivery_counter;
@@ -76,10 +77,31 @@ impl State {
             Purpose::Login(verdict) => drop(verdict.send(result.is_ok())),
             Purpose::AddConsumer(number) if result.is_err() => self.consumers.refuse(number),
             Purpose::AddProducer(number) if result.is_err() => self.producers.refuse(number),
-            Purpose::Window(credit) => push(credit.into()),
+            Purpose::Window(credit) => push(self.give_back(credit)),
             _ => {}
         }
         self.response(command_id, result, is_xa)
+    }
+
+    /// The broker has dealt with the send that took this from its producer's window.
+    pub fn give_back(&mut self, credit: wire::ProducerAck) -> Command {
+        let producer = self.producers.find_mut((credit.producer.session, credit.producer.value));
+        if let Some(window) = producer.and_then(|producer| producer.window.as_mut()) {
+            window.acknowledged(credit.size);
+        }
+        credit.into()
+    }
+
+    pub fn tick(&mut self, mut push: impl FnMut(Command)) {
+        self.needs_ticks = false;
+        for producer in self.producers.iter_mut() {
+            let Some(window) = &mut producer.window else { continue };
+            let size = window.tick();
+            self.needs_ticks |= window.needs_ticks();
+            if let Some(size) = size {
+                push(producer.acknowledgement(size).into());
+            }
+        }
     }
 
     /// A command that wants no response hears only of its failure, through the client's exception listener.

@@ -10,12 +10,23 @@ use rustc_hash::FxHashMap;
 use tokio::sync::oneshot;
 
 use super::exception::JmsPackage;
+use super::excuse::Excuses;
 use super::replay::Replay;
-use crate::codec::{ConsumerId, ProducerAck};
+use super::window::Window;
+use crate::codec::{ConsumerId, Offer, ProducerAck, ProducerId};
+
+/// What the Java client calls itself in its greeting.
+const JAVA_CLIENT: &str = "ActiveMQ";
 
 pub(super) struct State {
     pub address: String,
     pub jms: JmsPackage,
+    pub is_java: bool,
+    /// The client has reconnected, and has sent no message yet. It restores its producers before it sends one.
+    pub is_restoring: bool,
+    /// Some producer's window may need [`Window::tick`].
+    pub needs_ticks: bool,
+    pub excuses: Excuses,
     pub consumers: Members<Consumer>,
     pub producers: Members<Producer>,
     pub requests: Requests,
@@ -24,10 +35,14 @@ pub(super) struct State {
 }
 
 impl State {
-    pub fn new(address: String, jms: JmsPackage) -> Self {
+    pub fn new(address: String, client: &Offer) -> Self {
         Self {
             address,
-            jms,
+            jms: JmsPackage::of(client),
+            is_java: client.provider_name.as_deref() == Some(JAVA_CLIENT),
+            is_restoring: false,
+            needs_ticks: false,
+            excuses: Excuses::default(),
             consumers: Members::new(),
             producers: Members::new(),
             requests: Requests::default(),
@@ -44,8 +59,15 @@ pub(super) struct Consumer {
 }
 
 pub(super) struct Producer {
-    /// It waits for a `ProducerAck` for each one-way send.
-    pub has_window: bool,
+    pub id: ProducerId,
+    /// Set if it waits for a `ProducerAck` for each one-way send.
+    pub window: Option<Window>,
+}
+
+impl Producer {
+    pub fn acknowledgement(&self, size: i32) -> ProducerAck {
+        ProducerAck { producer: self.id.clone(), size, ..Default::default() }
+    }
 }
 
 /// A consumer's or producer's session, and its number there.
@@ -101,6 +123,14 @@ impl<T> Members<T> {
     pub fn find(&self, place: Place) -> Option<(u64, &T)> {
         let number = *self.numbers.get(&place)?;
         Some((number, self.get(number)?))
+    }
+
+    pub fn find_mut(&mut self, place: Place) -> Option<&mut T> {
+        self.entries.get_mut(self.numbers.get(&place)?).map(|entry| &mut entry.member)
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.entries.values_mut().map(|entry| &mut entry.member)
     }
 
     pub fn remove(&mut self, place: Place) -> Option<u64> {

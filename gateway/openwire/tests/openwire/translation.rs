@@ -5,7 +5,7 @@ use ferrymq_core::settings::PolicyRule;
 use ferrymq_core::{Destination, DestinationKind};
 use ferrymq_openwire::codec::*;
 
-use crate::support::{Node, Peer, ack, queue};
+use crate::support::{Node, Peer, ack, queue, soon};
 
 fn transact(id: &TransactionId, operation: TransactionOperation) -> TransactionInfo {
     with!(TransactionInfo { transaction: id.clone(), operation: operation })
@@ -207,4 +207,55 @@ async fn the_first_message_of_a_group_says_so() {
         producer.done(Box::new(message)).await;
         assert_eq!(consumer.dispatch().await.message.unwrap().first_in_group, is_first);
     }
+}
+
+/// The property that makes the Java client show a message whatever its redelivery counter.
+fn excuse(dispatch: &MessageDispatch) -> Option<Value> {
+    let encoded = dispatch.message.as_ref().unwrap().properties.clone().unwrap_or_default();
+    properties::decode(&encoded).unwrap().get("redeliveryDelay").cloned()
+}
+
+#[tokio::test]
+async fn a_message_that_is_flagged_without_blame_is_excused_but_not_its_forwarded_copy() {
+    let node = Node::start().await;
+    let mut peer = node.peer().await;
+    let first = receive(&mut peer, &["blamed", "buffered"]).await;
+    close_session(&mut peer, RemoveInfo::UNKNOWN_DELIVERED).await;
+    peer.done(peer.consumer(2, 10)).await;
+    let (blamed, buffered) = (peer.dispatch().await, peer.dispatch().await);
+    assert_eq!([&first[1], &blamed, &buffered].map(excuse), [None, None, Some(Value::Byte(0))]);
+    assert_eq!((blamed.redelivery_counter, buffered.redelivery_counter), (1, 1));
+
+    let forwarded = Message { properties: buffered.message.unwrap().properties, ..*peer.message("copy") };
+    peer.tell(Box::new(forwarded)).await;
+    assert_eq!(excuse(&peer.dispatch().await), None);
+}
+
+#[tokio::test]
+async fn a_client_that_has_reconnected_is_shown_a_blamed_message_once() {
+    let node = Node::start().await;
+    let mut lost = node.peer().await;
+    receive(&mut lost, &["oldest"]).await;
+    drop(lost.stream);
+    soon(lost.served).await.unwrap().unwrap();
+
+    let mut peer = node.greet(Offer::default()).await;
+    peer.done(ConnectionInfo { failover_reconnect: true, ..peer.login() }).await;
+    for expected in [Some(Value::Byte(0)), None] {
+        peer.done(peer.consumer(1, 10)).await;
+        assert_eq!(excuse(&peer.dispatch().await), expected);
+        close_session(&mut peer, RemoveInfo::UNKNOWN_DELIVERED).await;
+    }
+}
+
+#[tokio::test]
+async fn only_a_producer_that_a_reconnect_restores_is_given_a_window() {
+    let node = Node::start().await;
+    let mut peer = node.greet(Offer::default()).await;
+    peer.done(ConnectionInfo { failover_reconnect: true, ..peer.login() }).await;
+    peer.tell(with!(ProducerInfo { producer: peer.producer(), window_size: 8192 })).await;
+    assert_eq!(peer.next().await, with!(ProducerAck { producer: peer.producer(), size: 8192 }).into());
+    peer.send(&["the replay is over"]).await;
+    let producer = ProducerId { value: 2, ..peer.producer() };
+    peer.done(with!(ProducerInfo { producer: producer, window_size: 8192 })).await;
 }

@@ -142,6 +142,18 @@ public class CrashCases extends Fixture {
         expectOnly(consumer, "reply");
     }
 
+    public void clientWithoutRedeliveriesIsShownWhatTheCrashFlagged() throws Exception {
+        send(queue, numbers(0, 5));
+        Session session = session(TX, redeliveries(0));
+        MessageConsumer consumer = session.createConsumer(queue);
+        expectBuffered(consumer, 5);
+        reconnectAfter(session, Operator::crash);
+        for (String body : numbers(0, 5)) {
+            check(expect(consumer, body).getJMSRedelivered(), body + " is not marked redelivered");
+            session.commit();
+        }
+    }
+
     private Branch prepareMove(String name) throws Exception {
         send(queue(name + ".in"), name);
         XASession session = xaSession(MORTAL);
