@@ -4,6 +4,8 @@
 //! else. The standby offers the client; only when the master has accepted does a byte of the client's move, so a
 //! refusal costs the client nothing. A relay lasts no longer than the epoch it was offered to.
 
+mod frames;
+
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -17,7 +19,9 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tracing::debug;
 
+pub use self::frames::{Relayed, Standby};
 use crate::peer::{self, GREETING_TIMEOUT, Gate, PeerStream, Purpose};
+use crate::raft::Status;
 
 /// The pause before a client is offered again to a master that did not take it.
 const OFFER_AGAIN: Duration = Duration::from_millis(20);
@@ -25,6 +29,11 @@ const OFFER_AGAIN: Duration = Duration::from_millis(20);
 const BUFFER_BYTES: usize = 32 * 1024;
 /// The master's whole answer to an offer that it takes. It refuses by closing.
 const ACCEPTED: u8 = 1;
+/// The same from a master that expects the client's bytes in [`frames`].
+const ACCEPTED_IN_FRAMES: u8 = 2;
+/// How long the connection to the master outlasts a client whose socket has failed. Closing it with bytes unread
+/// resets it, and the master might then never read that the client has gone.
+const LINGER: Duration = Duration::from_millis(500);
 
 /// The master that a node knows of, which may be the node itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -76,6 +85,7 @@ pub struct Relay {
     pub(crate) gate: Arc<Gate>,
     pub(crate) master: watch::Receiver<Option<Master>>,
     pub(crate) cut_off: watch::Receiver<bool>,
+    pub(crate) status: watch::Receiver<Status>,
     pub(crate) hold: Duration,
 }
 
@@ -105,23 +115,26 @@ impl Relay {
                 return std::future::pending().await;
             };
             tokio::select! {
-                stream = self.offer_until_accepted(client, &master) => return Upstream { stream, master, known },
+                (stream, is_framed) = self.offer_until_accepted(client, &master) => {
+                    return Upstream { stream, is_framed, master, known };
+                }
                 () = ended(&mut known, &master) => {}
             }
         }
     }
 
-    async fn offer_until_accepted(&self, client: &Client, master: &Master) -> PeerStream {
+    async fn offer_until_accepted(&self, client: &Client, master: &Master) -> (PeerStream, bool) {
         loop {
             match self.offer(client, master).await {
-                Ok(stream) => return stream,
+                Ok(accepted) => return accepted,
                 Err(error) => debug!(master = ?master.name, %error, "the master did not take a client"),
             }
             sleep(OFFER_AGAIN).await;
         }
     }
 
-    async fn offer(&self, client: &Client, master: &Master) -> io::Result<PeerStream> {
+    /// The connection, and whether the master expects frames on it.
+    async fn offer(&self, client: &Client, master: &Master) -> io::Result<(PeerStream, bool)> {
         let offer = RelayOffer {
             envelope: Some(self.gate.envelope(&master.name, Some(master.id))),
             epoch: master.epoch.0,
@@ -129,6 +142,7 @@ impl Relay {
             protocol: client.protocol.clone(),
             tls: client.tls,
             certified: client.certified.as_deref().map(str::to_owned),
+            can_frame: true,
         };
         let mut frame = u16::try_from(offer.encoded_len()).map_err(io::Error::other)?.to_be_bytes().to_vec();
         offer.encode(&mut frame)?;
@@ -139,7 +153,8 @@ impl Relay {
         stream.write_all(&frame).await?;
         stream.flush().await?;
         match stream.read_u8().await? {
-            ACCEPTED => Ok(stream),
+            ACCEPTED => Ok((stream, false)),
+            ACCEPTED_IN_FRAMES => Ok((stream, true)),
             _ => Err(io::ErrorKind::InvalidData.into()),
         }
     }
@@ -157,6 +172,8 @@ impl Relay {
             return None;
         }
         let epoch = Epoch(offer.epoch);
+        let name = offer.envelope?.from;
+        let standby = offer.can_frame.then(|| Standby::new(name, self.status.clone()));
         let client = Client {
             address: offer.client_address.parse().ok()?,
             protocol: offer.protocol,
@@ -165,7 +182,7 @@ impl Relay {
         };
         let serving =
             self.master.borrow().as_ref().is_some_and(|m| m.id == self.gate.node_id && m.epoch == epoch);
-        serving.then_some(Incoming { stream, client, epoch })
+        serving.then_some(Incoming { stream, client, epoch, standby })
     }
 }
 
@@ -177,6 +194,7 @@ async fn ended(known: &mut watch::Receiver<Option<Master>>, master: &Master) {
 /// A connection to a master that has accepted a client.
 pub struct Upstream {
     stream: PeerStream,
+    is_framed: bool,
     master: Master,
     known: watch::Receiver<Option<Master>>,
 }
@@ -184,31 +202,67 @@ pub struct Upstream {
 impl Upstream {
     /// Carries bytes both ways until the master closes, either side fails, or the epoch ends.
     pub async fn carry(mut self, client: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<()> {
-        let (from_client, mut to_client) = tokio::io::split(client);
-        let (from_master, mut to_master) = tokio::io::split(self.stream);
-        let up = async {
-            pour(from_client, &mut to_master).await?;
-            // A client that has finished sending is still owed its replies.
-            std::future::pending().await
-        };
+        let (from_client, to_client) = tokio::io::split(client);
+        let (from_master, to_master) = tokio::io::split(self.stream);
         tokio::select! {
             biased;
             () = ended(&mut self.known, &self.master) => Ok(()),
-            result = pour(from_master, &mut to_client) => result,
-            result = up => result,
+            result = pour_down(from_master, to_client) => result,
+            result = pour_up(from_client, to_master, self.is_framed) => result,
         }
     }
 }
 
-async fn pour(mut from: impl AsyncRead + Unpin, to: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+/// Ends only with an error: a client that has finished sending is still owed its replies.
+async fn pour_up(
+    mut client: impl AsyncRead + Unpin,
+    mut master: impl AsyncWrite + Unpin,
+    is_framed: bool,
+) -> io::Result<()> {
+    let header_bytes = if is_framed { frames::HEADER_BYTES } else { 0 };
     let mut buffer = Vec::with_capacity(BUFFER_BYTES);
-    while from.read_buf(&mut buffer).await? > 0 {
-        to.write_all(&buffer).await?;
-        // TLS keeps what the socket had no room for, and `copy_buf` would leave it there.
-        to.flush().await?;
+    let last_read = loop {
+        buffer.clear();
+        buffer.resize(header_bytes, 0);
+        let read = client.read_buf(&mut buffer).await;
+        if is_framed {
+            frames::fill_header(&mut buffer);
+        }
+        send(&mut master, &buffer).await?;
+        if !matches!(read, Ok(1..)) {
+            break read;
+        }
+    };
+    master.shutdown().await?;
+    match last_read {
+        Ok(_) => std::future::pending().await,
+        Err(error) => linger(error).await,
+    }
+}
+
+async fn pour_down(
+    mut master: impl AsyncRead + Unpin,
+    mut client: impl AsyncWrite + Unpin,
+) -> io::Result<()> {
+    let mut buffer = Vec::with_capacity(BUFFER_BYTES);
+    while master.read_buf(&mut buffer).await? > 0 {
+        if let Err(error) = send(&mut client, &buffer).await {
+            return linger(error).await;
+        }
         buffer.clear();
     }
-    to.shutdown().await
+    client.shutdown().await
+}
+
+async fn send(to: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Result<()> {
+    to.write_all(bytes).await?;
+    // TLS keeps what the socket had no room for, and `copy_buf` would leave it there.
+    to.flush().await
+}
+
+async fn linger(clients_error: io::Error) -> io::Result<()> {
+    sleep(LINGER).await;
+    Err(clients_error)
 }
 
 /// A client that a standby offers to this master. Dropping it refuses: the standby goes on holding the client.
@@ -216,6 +270,8 @@ pub struct Incoming {
     stream: PeerStream,
     client: Client,
     epoch: Epoch,
+    /// `None` for one of a version that sends no frames.
+    standby: Option<Standby>,
 }
 
 impl Incoming {
@@ -229,9 +285,9 @@ impl Incoming {
     }
 
     /// Takes the client. The stream then carries its bytes and nothing else.
-    pub async fn accept(mut self) -> io::Result<PeerStream> {
-        self.stream.write_u8(ACCEPTED).await?;
+    pub async fn accept(mut self) -> io::Result<Relayed> {
+        self.stream.write_u8(if self.standby.is_some() { ACCEPTED_IN_FRAMES } else { ACCEPTED }).await?;
         self.stream.flush().await?;
-        Ok(self.stream)
+        Ok(Relayed::new(self.stream, self.standby))
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrymq_broker::Broker;
-use ferrymq_cluster::relay::{Client, Incoming, NoMaster, Relay, Route};
+use ferrymq_cluster::relay::{Client, Incoming, NoMaster, Relay, Route, Standby};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
@@ -101,7 +101,7 @@ impl Clients {
             openwire.clone();
         let amqp = Amqp::new(broker_name.clone(), message_bytes_max, login_timeout, keep_alive);
         let settings = ferrymq_grpc::Settings { broker_name, message_bytes_max, login_timeout };
-        let grpc = ferrymq_grpc::Gateway::new(broker.clone(), settings, services).await;
+        let grpc = ferrymq_grpc::Gateway::new(settings, services).await;
         Self { admission, broker, openwire, amqp, grpc, socket, tls, stop, accepting: false.into() }
     }
 
@@ -188,7 +188,8 @@ impl Clients {
                 let (clients, client) = (self.clone(), offer.client().clone());
                 tokio::spawn(async move {
                     if let Ok(stream) = offer.accept().await {
-                        clients.serve(protocol, Box::new(stream), client).await;
+                        let standby = stream.standby();
+                        clients.serve(protocol, Box::new(stream), client, standby).await;
                     }
                     drop(place);
                 });
@@ -199,9 +200,9 @@ impl Clients {
     async fn take(&self, protocol: Protocol, stream: TcpStream, peer: SocketAddr, relay: Option<Relay>) {
         let accepting = self.tls.accept(protocol.name(), stream, peer, self.openwire.login_timeout);
         let Some(Some((stream, client))) = self.stop.run_until_cancelled(accepting).await else { return };
-        let Some(relay) = relay else { return self.serve(protocol, Box::new(stream), client).await };
+        let Some(relay) = relay else { return self.serve(protocol, Box::new(stream), client, None).await };
         match self.stop.run_until_cancelled(relay.route(&client, self.until_serving(true))).await {
-            Some(Ok(Route::Local(()))) => self.serve(protocol, Box::new(stream), client).await,
+            Some(Ok(Route::Local(()))) => self.serve(protocol, Box::new(stream), client, None).await,
             Some(Ok(Route::Master(upstream))) => {
                 if let Some(Err(error)) = self.stop.run_until_cancelled(upstream.carry(stream)).await {
                     debug!(%peer, "a relay ended: {error}");
@@ -212,8 +213,13 @@ impl Clients {
         }
     }
 
-    async fn serve(&self, protocol: Protocol, stream: Box<dyn Stream>, client: Client) {
-        let (peer, broker) = (client.address, &self.broker.certified(client.certified.clone()));
+    async fn serve(&self, protocol: Protocol, stream: Box<dyn Stream>, client: Client, via: Option<Standby>) {
+        let peer = client.address;
+        let mut broker = self.broker.certified(client.certified);
+        if let Some(standby) = via {
+            broker = broker.relayed(Arc::new(move || standby.is_lost()));
+        }
+        let broker = &broker;
         match protocol {
             Protocol::OpenWire => {
                 if let Err(error) = ferrymq_openwire::serve(stream, peer, broker, &self.openwire).await {
@@ -222,7 +228,7 @@ impl Clients {
             }
             Protocol::Amqp => self.amqp.serve(stream, peer, broker).await,
             Protocol::Grpc => {
-                if let Err(error) = self.grpc.serve(stream, peer, client.certified).await {
+                if let Err(error) = self.grpc.serve(stream, peer, broker).await {
                     warn!(%peer, "closed a gRPC connection: {error}");
                 }
             }

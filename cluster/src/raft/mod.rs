@@ -340,6 +340,7 @@ impl Shared {
             gate: self.gate.clone(),
             master: self.view.master.subscribe(),
             cut_off: self.view.cut_off.subscribe(),
+            status: self.view.status.subscribe(),
             hold: self.timeouts.hold,
         }
     }

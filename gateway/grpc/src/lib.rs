@@ -68,7 +68,6 @@ pub enum ConnectionError {
 }
 
 pub struct Gateway {
-    broker: Broker,
     routes: Routes,
     login_timeout: Duration,
 }
@@ -78,7 +77,7 @@ impl Gateway {
     /// [`SocketAddr`], the [`Broker`] handle that knows its certificate,
     /// and an `Arc<Notify>` to notify once the caller has logged in: if the broker has users, a connection
     /// on which nobody does so in time is closed.
-    pub async fn new(broker: Broker, settings: Settings, others: Routes) -> Self {
+    pub async fn new(settings: Settings, others: Routes) -> Self {
         // Only a master speaks, so whoever gets an answer is served.
         let (reporter, health) = health_reporter();
         reporter.set_serving::<SessionService>().await;
@@ -93,25 +92,19 @@ impl Gateway {
             .add_service(health)
             .add_service(reflection().build_v1().expect("the descriptors are generated"))
             .add_service(reflection().build_v1alpha().expect("the descriptors are generated"));
-        Self { broker, routes: routes.prepare(), login_timeout }
+        Self { routes: routes.prepare(), login_timeout }
     }
 
     /// Serves one connection until the peer hangs up or this node stops being master, which are both `Ok`.
-    pub async fn serve<S>(
-        &self,
-        stream: S,
-        peer: SocketAddr,
-        certified: Option<Arc<str>>,
-    ) -> Result<(), ConnectionError>
+    pub async fn serve<S>(&self, stream: S, peer: SocketAddr, broker: &Broker) -> Result<(), ConnectionError>
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
-        let mut serving = self.broker.serving();
+        let mut serving = broker.serving();
         let epoch = serving.borrow().ok_or(ConnectionError::NotServing)?;
         let (logged_in, is_grpc) = (Arc::new(Notify::new()), Arc::new(AtomicBool::new(false)));
-        let (announce, has_called, needs_login) =
-            (logged_in.clone(), is_grpc.clone(), self.broker.has_users());
-        let broker = self.broker.certified(certified);
+        let (announce, has_called, needs_login) = (logged_in.clone(), is_grpc.clone(), broker.has_users());
+        let broker = broker.clone();
         let service = self.routes.clone().map_request(move |mut request: hyper::Request<_>| {
             has_called.store(true, Ordering::Relaxed);
             if !needs_login {

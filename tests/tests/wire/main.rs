@@ -2,6 +2,7 @@
 
 mod amqp;
 mod amqp10;
+mod blame;
 mod console;
 mod kit;
 mod mapping;
