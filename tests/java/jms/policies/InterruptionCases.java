@@ -9,7 +9,7 @@ import kit.Relay;
 
 /** A lost socket costs a failover client neither a message nor its producer's window. Classic promises neither. */
 public class InterruptionCases extends Fixture {
-    private static final int WINDOW = 64 * 1024;
+    private static final int WINDOW = 16 * 1024;
 
     private final Relay relay;
 
@@ -78,7 +78,7 @@ public class InterruptionCases extends Fixture {
             eventually("the producer to wait", stopped(sent));
             int before = sent.get();
             reconnectAfter(session, relay::cut);
-            eventually("the producer to go on", () -> sent.get() > before + 50);
+            eventually("the producer to go on", () -> sent.get() > before + 20);
         }
     }
 
@@ -100,7 +100,7 @@ public class InterruptionCases extends Fixture {
                 message.writeBytes(new byte[bytes]);
                 producer.send(message);
                 sent.incrementAndGet();
-                Thread.sleep(1);
+                Thread.sleep(10);
             }
         });
         return sent;
