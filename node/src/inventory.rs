@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 
 #[derive(Serialize, ToSchema)]
 pub struct Stored {
+    format_level: u32,
     live_bytes: u64,
     /// Largest first, like the durable subscriptions.
     queues: Vec<StoredQueue>,
@@ -60,6 +61,7 @@ impl Stored {
         }
         let queued_bytes: u64 = inventory.queues.iter().map(|stats| stats.bytes).sum();
         Self {
+            format_level: inventory.level.number(),
             live_bytes: queued_bytes + inventory.schedule_bytes + inventory.prepared_bytes,
             queues,
             subscriptions,

@@ -12,6 +12,7 @@ mod config;
 mod dev_cluster;
 mod http;
 mod inventory;
+mod levels;
 mod listener;
 mod mastership;
 mod memory;

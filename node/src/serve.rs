@@ -21,7 +21,7 @@ use crate::config::{Address, Config};
 use crate::listener::{self, BindError};
 use crate::mastership::{self, Mastership, Ports};
 use crate::systemd::Systemd;
-use crate::{http, memory, reload};
+use crate::{http, levels, memory, reload};
 
 /// Open files kept for the store, the peers and HTTP, so that clients cannot starve them.
 const FILES_RESERVED: u64 = 512;
@@ -111,6 +111,8 @@ pub async fn run(
         () = stop.cancelled() => return Ok(()),
     };
     view.standing.get_or_init(|| log.standing());
+    let _labelling =
+        AbortOnDropHandle::new(tokio::spawn(levels::keep_labelled(broker.clone(), log.standing())));
     if let Some(offers) = relayed {
         tokio::spawn(clients.clone().take_relayed(api.take_relayed(offers)));
     }

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-pub use ferrymq_proto::FormatLevel;
+pub use ferrymq_proto::{FormatLevel, UnknownLevel};
 use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot};
 

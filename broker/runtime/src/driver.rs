@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use ferrymq_core::admin::OrderId;
 use ferrymq_core::command::{ConnectionId, Event};
 use ferrymq_core::settings::Settings;
-use ferrymq_core::{Checkpoint, Core, Effect, Job, Timestamp};
+use ferrymq_core::{Checkpoint, Core, Effect, FormatLevel, Job, Timestamp};
 use ferrymq_host::Host;
 use ferrymq_log::{Batch, BatchNumber, BodyId, Epoch, Log, LogEvent, Mastership, StateView};
 use ferrymq_store::Scratch;
@@ -45,6 +45,7 @@ pub(crate) struct Driver {
     retired: bool,
     effects: Vec<Effect>,
     pub commit_seconds: Histogram,
+    pub level: watch::Sender<FormatLevel>,
 }
 
 /// What lasts as long as this node is master. Dropping it ends the links and the jobs.
@@ -103,6 +104,7 @@ impl Driver {
             retired: false,
             effects: Vec::new(),
             commit_seconds: ferrymq_store::latency_histogram(),
+            level: watch::Sender::default(),
         }
     }
 
@@ -132,6 +134,7 @@ impl Driver {
             self.core.set_time(now);
             for event in events.drain(..) {
                 self = self.on_log_event(event).await?;
+                self.publish_level();
             }
             inputs.drain(..).try_for_each(|input| self.on_input(input))?;
             self.step();
@@ -172,6 +175,11 @@ impl Driver {
             }
         }
         Ok(self)
+    }
+
+    fn publish_level(&self) {
+        let level = self.core.level();
+        self.level.send_if_modified(|known| std::mem::replace(known, level) != level);
     }
 
     fn report_pressure(&mut self) {

@@ -19,7 +19,7 @@ use ferrymq_core::command::{Command, ConnectionId};
 use ferrymq_core::message::FormatError;
 use ferrymq_core::settings::Settings;
 use ferrymq_core::stats::Inventory;
-use ferrymq_core::{Core, Job, Request};
+use ferrymq_core::{Core, FormatLevel, Job, Request};
 use ferrymq_host::Host;
 use ferrymq_log::{Epoch, LogEvent, ReadError};
 use ferrymq_store::Scratch;
@@ -65,6 +65,7 @@ pub struct Broker {
     host: Host,
     mailbox: mpsc::UnboundedSender<Input>,
     serving: watch::Receiver<Option<Epoch>>,
+    level: watch::Receiver<FormatLevel>,
     logins: Arc<Logins>,
     certified: Option<Arc<str>>,
     relay: Option<Arc<dyn RelayWatch>>,
@@ -94,8 +95,18 @@ impl Broker {
         let (announce, serving) = watch::channel(None);
         let driver = driver::Driver::new(host.clone(), settings, scratch.clone(), mailbox.clone(), announce);
         let (logins, commit_seconds) = (Arc::default(), driver.commit_seconds.clone());
-        let broker =
-            Self { host, mailbox, serving, logins, certified: None, relay: None, commit_seconds, scratch };
+        let level = driver.level.subscribe();
+        let broker = Self {
+            host,
+            mailbox,
+            serving,
+            level,
+            logins,
+            certified: None,
+            relay: None,
+            commit_seconds,
+            scratch,
+        };
         (broker, driver.run(events, inputs))
     }
 
@@ -141,6 +152,11 @@ impl Broker {
     /// The epoch that this node is serving as master, if any.
     pub fn serving(&self) -> watch::Receiver<Option<Epoch>> {
         self.serving.clone()
+    }
+
+    /// The format level in force, by what this node has applied.
+    pub fn level(&self) -> watch::Receiver<FormatLevel> {
+        self.level.clone()
     }
 
     /// `None` unless serving. The link lasts no longer than the epoch, and begins with [`Commands::log_in`].

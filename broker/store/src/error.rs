@@ -19,6 +19,9 @@ pub enum Error {
         "{file:?} has format version {version}, which this release cannot read; run the release that wrote it"
     )]
     UnknownFormat { file: PathBuf, version: u32 },
+    /// The same holds for this.
+    #[error("{file:?} is of {level}")]
+    UnknownLevel { file: PathBuf, level: ferrymq_proto::UnknownLevel },
     #[error("{file:?} is damaged at offset {offset}: {what}; {}", remedy(.file))]
     Damaged { file: PathBuf, offset: u64, what: &'static str },
     #[error("{file:?} is missing; put it back or, {}", remedy(.file))]
@@ -71,7 +74,8 @@ impl Error {
     }
 
     pub(crate) fn stops_the_store(&self) -> bool {
-        self.is_damage() || matches!(self, Self::Io { .. } | Self::UnknownFormat { .. })
+        self.is_damage()
+            || matches!(self, Self::Io { .. } | Self::UnknownFormat { .. } | Self::UnknownLevel { .. })
     }
 }
 

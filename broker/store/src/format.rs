@@ -1,7 +1,7 @@
 //! The pieces that all files are made of: names, the preamble, checksummed frames and checksummed bodies.
 
 use bytes::{Buf, BufMut, Bytes};
-use ferrymq_log::BodyId;
+use ferrymq_log::{BodyId, FormatLevel};
 use ferrymq_proto::store as pb;
 use prost::Message;
 
@@ -60,9 +60,14 @@ impl FileId {
 
     /// The first bytes of the file. Their layout is the same in every format version.
     pub fn preamble(self, salt: u64) -> Vec<u8> {
+        self.preamble_of(VERSION, salt)
+    }
+
+    /// The manifest's version is the format level of the store.
+    pub fn preamble_of(self, version: u32, salt: u64) -> Vec<u8> {
         let mut bytes = b"FERRYMQ".to_vec();
         bytes.put_u8(self.kind as u8);
-        bytes.put_u32_le(VERSION);
+        bytes.put_u32_le(version);
         bytes.put_u64_le(self.number);
         bytes.put_u64_le(salt);
         bytes.put_u32_le(crc32fast::hash(&bytes));
@@ -75,9 +80,13 @@ impl FileId {
         let version = (&content[8..]).get_u32_le();
         if crc32fast::hash(content) != crc.get_u32_le() {
             Err(file.damaged(0, "the preamble has a bad checksum"))
-        } else if version != VERSION {
+        } else if self == Self::MANIFEST
+            && let Err(level) = FormatLevel::new(version)
+        {
+            Err(Error::UnknownLevel { file: file.path().to_owned(), level })
+        } else if self != Self::MANIFEST && version != VERSION {
             Err(Error::UnknownFormat { file: file.path().to_owned(), version })
-        } else if found != self.preamble(salt) {
+        } else if found != self.preamble_of(version, salt) {
             Err(file.damaged(0, "the file was renamed or comes from another directory"))
         } else {
             Ok(())

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_host::Next;
+use ferrymq_log::FormatLevel;
 use ferrymq_proto::store as pb;
 
 use crate::catalog::{Shelf, Slot};
@@ -91,6 +92,18 @@ pub(crate) fn set_broker_id(shared: &Shared, id: String) -> Result<()> {
     manifest.identity.get_or_insert_default().broker_id = Some(id.clone());
     commit(shared, &mut manifest, Change::default())?;
     shared.identity.lock().broker_id = Some(id);
+    Ok(())
+}
+
+pub(crate) fn raise_level(shared: &Shared, level: FormatLevel) -> Result<()> {
+    let mut manifest = shared.manifest.lock();
+    let identity = manifest.identity.get_or_insert_default();
+    if level <= manifest::level_of(identity) {
+        return Ok(());
+    }
+    identity.format_level = level.number();
+    commit(shared, &mut manifest, Change::default())?;
+    shared.identity.lock().format_level = level.number();
     Ok(())
 }
 

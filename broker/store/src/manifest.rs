@@ -5,6 +5,7 @@
 use std::path::PathBuf;
 
 use bytes::Bytes;
+use ferrymq_log::FormatLevel;
 use ferrymq_proto::store::{self as pb, Origin};
 
 use crate::config::StoreConfig;
@@ -68,6 +69,11 @@ pub(crate) fn load_or_create(disk: &Disk, config: &StoreConfig, origin: Origin) 
     Ok(manifest)
 }
 
+/// A level that this release does not know has been refused with the manifest's preamble.
+pub(crate) fn level_of(identity: &pb::Identity) -> FormatLevel {
+    FormatLevel::shared_with(identity.format_level)
+}
+
 fn owner((broker, node): (&str, Option<&str>)) -> String {
     match node {
         Some(node) => format!("node {node:?} of the Raft broker {broker:?}"),
@@ -94,6 +100,7 @@ fn create(disk: &Disk, config: &StoreConfig, origin: Origin, replaces_damaged: b
         salt,
         replaces_damaged,
         origin: origin.into(),
+        format_level: 0,
     };
     let manifest =
         pb::Manifest { identity: Some(identity), log_start: 1, scan_start: 1, ..Default::default() };
@@ -106,7 +113,8 @@ fn create(disk: &Disk, config: &StoreConfig, origin: Origin, replaces_damaged: b
 }
 
 fn write_draft(disk: &Disk, name: &str, manifest: &pb::Manifest) -> Result<()> {
-    let mut content = FileId::MANIFEST.preamble(0);
+    let level = manifest.identity.as_ref().map(level_of).unwrap_or_default();
+    let mut content = FileId::MANIFEST.preamble_of(level.number(), 0);
     put_frame(&mut content, manifest);
     let file = disk.create(name)?;
     file.write(0, &content)?;

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use ferrymq_log::{BodyId, StateView};
+use ferrymq_log::{BodyId, FormatLevel, StateView};
 use ferrymq_proto::store::{self as pb, Origin};
 
 use crate::checkpoint::Checkpoint;
@@ -54,6 +54,11 @@ impl Seeder {
 
     pub fn push(&mut self, bodies: &[(BodyId, Bytes)]) -> Result<()> {
         self.packer.push(&self.store.shared, bodies)
+    }
+
+    /// See [`Store::raise_level`].
+    pub fn raise_level(&self, level: FormatLevel) -> Result<()> {
+        keeper::raise_level(&self.store.shared, level)
     }
 
     /// Makes the seed durable and usable, in one step.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use ferrymq_host::{Bell, Next, Worker};
-use ferrymq_log::{Bodies, BodyId, ReadError};
+use ferrymq_log::{Bodies, BodyId, FormatLevel, ReadError};
 use ferrymq_proto::store::Origin;
 use futures_util::future::{self, BoxFuture};
 use parking_lot::{Mutex, RwLock};
@@ -190,6 +190,16 @@ impl Store {
 
     pub async fn set_broker_id(&self, id: String) -> Result<()> {
         self.shared.run(|shared| keeper::set_broker_id(shared, id)).await
+    }
+
+    /// The format level that the directory is labelled with.
+    pub fn level(&self) -> FormatLevel {
+        manifest::level_of(&self.shared.identity.lock())
+    }
+
+    /// Durably labels the directory, so that a release that does not know the level refuses it. Never lowers it.
+    pub async fn raise_level(&self, level: FormatLevel) -> Result<()> {
+        self.shared.run(move |shared| keeper::raise_level(shared, level)).await
     }
 
     pub fn vote(&self) -> Option<Bytes> {

@@ -43,6 +43,7 @@ impl Carrier {
     pub fn hello(&self) -> Hello {
         Hello {
             version: VERSION,
+            newest_version: VERSION,
             broker: self.network.settings.broker_name.clone(),
             broker_id: self.link.broker_id.to_string(),
             epoch: self.link.epoch.0,
@@ -57,8 +58,8 @@ impl Carrier {
         address: &str,
         dialed: Option<(String, Rules)>,
     ) -> Result<(), Ending> {
-        let Hello { version, broker, broker_id, epoch, bridge, rules, .. } = peer;
-        if version != VERSION {
+        let Hello { version, newest_version, broker, broker_id, epoch, bridge, rules, .. } = peer;
+        if !(version..=newest_version.max(version)).contains(&VERSION) {
             return Err(Ending::Version(version));
         }
         let is_dialer = dialed.is_some();

@@ -160,12 +160,12 @@ impl Election {
         let silence = || Setback::Passing(format!("no heartbeat has reached the store for {patience:?}"));
         let (mut good_at, mut elected) = (claimed_at, term.elected());
         loop {
-            let (began_at, source) = (Instant::now(), elected.borrow_and_update().clone());
+            let (began_at, serving) = (Instant::now(), elected.borrow_and_update().clone());
             if began_at >= good_at + patience {
                 return Err(silence());
             }
-            let master = source.is_some().then_some(self.node.as_str());
-            self.standing.set(master.map(String::from), source);
+            let master = serving.is_some().then_some(self.node.as_str());
+            self.standing.set(master.map(String::from), serving);
             timeout_at(good_at + patience, claim.beat(master)).await.map_err(|_| silence())??;
             good_at = began_at;
             let _ = timeout_at(began_at + self.lease / HEARTBEATS_PER_LEASE, elected.changed()).await;

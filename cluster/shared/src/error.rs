@@ -3,6 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use ferrymq_log::UnknownLevel;
+
 /// The node must stop. No text holds the database's password.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -29,11 +31,8 @@ pub enum Error {
     WrongShare { dir: PathBuf, found: String },
     #[error("{database} refuses this node: {reason}; correct ha.url or the role's rights")]
     Refused { database: String, reason: String },
-    #[error(
-        "this broker's tables have schema version {found}, which this release cannot read; run the release that \
-         wrote them"
-    )]
-    UnknownSchema { found: i32 },
+    #[error("this broker's tables have schema version {version}, which is {level}", version = .level.0)]
+    UnknownSchema { level: UnknownLevel },
     #[error("the table {table} is damaged: {what}; restore the database from a backup")]
     Damaged { table: String, what: String },
     #[error("the node's part in the shared store has crashed; start the node again")]

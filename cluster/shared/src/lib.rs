@@ -8,14 +8,15 @@ mod election;
 mod error;
 mod file;
 mod postgres;
+mod roster;
 mod term;
 
-use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fs, io};
 
-use ferrymq_log::LogEvent;
+use ferrymq_log::{FormatLevel, LogEvent};
 use ferrymq_store::backup::Source;
 use ferrymq_store::{Store, StoreConfig};
 use tokio::sync::{mpsc, watch};
@@ -23,8 +24,11 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::election::Election;
 pub use crate::error::Error;
+use crate::error::Setback;
 pub use crate::file::newest_store;
 pub use crate::postgres::{DatabaseUrl, UrlError};
+pub use crate::roster::Member;
+use crate::term::Serving;
 
 /// Where the shared store is.
 #[derive(Clone, Debug)]
@@ -51,7 +55,7 @@ pub struct Standing(Arc<parking_lot::Mutex<Known>>);
 #[derive(Default)]
 struct Known {
     master: Option<String>,
-    source: Option<Arc<dyn Source>>,
+    serving: Option<Serving>,
 }
 
 impl Standing {
@@ -62,11 +66,25 @@ impl Standing {
 
     /// Where a backup comes from, while this node is master.
     pub fn source(&self) -> Option<Arc<dyn Source>> {
-        self.0.lock().source.clone()
+        self.serving().ok().map(|serving| serving.source)
     }
 
-    fn set(&self, master: Option<String>, source: Option<Arc<dyn Source>>) {
-        *self.0.lock() = Known { master, source };
+    /// The nodes that have signed in, and any others that can be seen. Only the master can tell.
+    pub async fn members(&self) -> io::Result<Vec<Member>> {
+        self.serving()?.roster.members().await.map_err(Setback::into_io)
+    }
+
+    /// Labels the store with the format level in force, so that a release that does not know it refuses the store.
+    pub async fn raise_level(&self, level: FormatLevel) -> io::Result<()> {
+        self.serving()?.roster.raise_level(level).await.map_err(Setback::into_io)
+    }
+
+    fn serving(&self) -> io::Result<Serving> {
+        self.0.lock().serving.clone().ok_or_else(|| io::Error::other("this node is not master"))
+    }
+
+    fn set(&self, master: Option<String>, serving: Option<Serving>) {
+        *self.0.lock() = Known { master, serving };
     }
 }
 
@@ -92,11 +110,11 @@ impl Node {
             stop: stop.clone(),
             _stop_when_dropped: stop.clone().drop_guard(),
         };
-        let election = Election { node, lease, events, standing, stop };
+        let election = Election { node: node.clone(), lease, events, standing, stop };
         tokio::spawn(async move {
             outcome.send_replace(Some(match place {
-                Place::File => election.run(file::Share::new(store)).await,
-                Place::Postgres(url) => election.run(postgres::Database::new(*url, store, lease)).await,
+                Place::File => election.run(file::Share::new(store, node)).await,
+                Place::Postgres(url) => election.run(postgres::Database::new(*url, store, node, lease)).await,
             }));
         });
         Ok(handle)

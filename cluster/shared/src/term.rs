@@ -7,21 +7,28 @@ use std::io::Cursor;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ferrymq_log::{
-    Batch, Bodies, BodyId, Epoch, FormatLevel, Log, LogEvent, Mastership, ReadError, StateView,
-};
+use ferrymq_log::{Batch, Bodies, BodyId, Epoch, Log, LogEvent, Mastership, ReadError, StateView};
 use ferrymq_store::backup::Source;
 use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot, watch};
 use tracing::info;
 
 use crate::error::{Result, Setback};
+use crate::roster::{Roster, common_level};
 
 pub(crate) struct Term {
     pub events: mpsc::Sender<LogEvent>,
     blank: Bytes,
-    /// From `Elected` on, the source of backups.
-    elected: watch::Sender<Option<Arc<dyn Source>>>,
+    /// Filled from `Elected` on.
+    elected: watch::Sender<Option<Serving>>,
+}
+
+/// What the rest of the node may use of the store while it is master.
+#[derive(Clone)]
+pub(crate) struct Serving {
+    /// Of backups.
+    pub source: Arc<dyn Source>,
+    pub roster: Arc<dyn Roster>,
 }
 
 /// A store's bodies.
@@ -52,7 +59,7 @@ impl Term {
         view.await.map_err(|_| Setback::broker_gone())
     }
 
-    pub fn elected(&self) -> watch::Receiver<Option<Arc<dyn Source>>> {
+    pub fn elected(&self) -> watch::Receiver<Option<Serving>> {
         self.elected.subscribe()
     }
 
@@ -62,13 +69,13 @@ impl Term {
         epoch: Epoch,
         broker_id: String,
         shelves: Arc<dyn Shelves>,
-        source: Arc<dyn Source>,
+        serving: Serving,
     ) -> Result<(Batches, FailedReads)> {
         let ((appended, waiting), (failures, failed)) = (mpsc::unbounded_channel(), mpsc::channel(1));
         let (log, bodies) = (Arc::new(Inlet(appended)), Arc::new(Reader { shelves, failures }));
-        let founding_level = FormatLevel::HIGHEST;
+        let founding_level = common_level(&serving.roster.members().await?);
         self.send(LogEvent::Elected(Mastership { epoch, broker_id, founding_level, log, bodies })).await?;
-        self.elected.send_replace(Some(source));
+        self.elected.send_replace(Some(serving));
         info!(%epoch, "this node is master");
         Ok((Batches { waiting, epoch, taken: 0 }, FailedReads(failed)))
     }

@@ -9,16 +9,15 @@ use std::net::IpAddr;
 use std::sync::atomic::AtomicBool;
 
 use ferrymq_host::Host;
+use ferrymq_log::FormatLevel;
 use ferrymq_proto::peer::Envelope;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tracing::warn;
 
 use super::Guard;
+use super::levels::{Levels, Mismatch};
 use super::sightings::Sightings;
-
-/// The level of the log and peer formats that this build reads and writes.
-pub(crate) const FORMAT_LEVEL: u32 = 1;
 
 /// How many distinct warnings are remembered, so as not to repeat them.
 const WARNINGS_MAX: usize = 256;
@@ -31,11 +30,8 @@ pub(crate) enum Refusal {
     NotAPeer(IpAddr),
     #[error("refused {0} on the peer port: {1}")]
     Unproven(IpAddr, String),
-    #[error(
-        "node {from:?} uses format level {level} but node {node:?} knows only level {FORMAT_LEVEL}; \
-         run the same FerryMQ version on both"
-    )]
-    FormatLevel { from: String, level: u32, node: String },
+    #[error(transparent)]
+    FormatLevel(#[from] Mismatch),
     #[error(
         "node {from:?} is of broker {theirs:?} but node {node:?} is of broker {ours:?}; \
          give every node the same `name`"
@@ -65,6 +61,7 @@ pub(crate) struct Gate {
     pub guard: Guard,
     pub relay_handshakes: Semaphore,
     pub sightings: Sightings,
+    pub levels: Levels,
     pub broker: String,
     pub node: String,
     pub node_id: u64,
@@ -93,6 +90,7 @@ impl Gate {
             guard,
             relay_handshakes: Semaphore::new(RELAY_HANDSHAKES_AT_ONCE),
             sightings: Sightings::default(),
+            levels: Levels::default(),
             broker,
             node,
             node_id,
@@ -131,7 +129,8 @@ impl Gate {
     /// The envelope of a call to the node named `to`, whose id only a probe may leave out.
     pub fn envelope(&self, to: &str, to_id: Option<u64>) -> Envelope {
         Envelope {
-            format_level: FORMAT_LEVEL,
+            format_level: self.levels.in_force().number(),
+            highest_level: FormatLevel::HIGHEST.number(),
             broker: self.broker.clone(),
             broker_id: self.broker_id(),
             from: self.node.clone(),
@@ -166,9 +165,7 @@ impl Gate {
 
     fn check_names(&self, envelope: &Envelope) -> Result<(), Refusal> {
         let (from, node) = (envelope.from.clone(), self.node.clone());
-        if envelope.format_level != FORMAT_LEVEL {
-            Err(Refusal::FormatLevel { from, level: envelope.format_level, node })
-        } else if envelope.broker != self.broker {
+        if envelope.broker != self.broker {
             Err(Refusal::BrokerName {
                 from,
                 theirs: envelope.broker.clone(),
@@ -178,7 +175,7 @@ impl Gate {
         } else if envelope.to != self.node {
             Err(Refusal::NodeName { from, to: envelope.to.clone(), node })
         } else {
-            Ok(())
+            Ok(self.levels.check(&node, &from, envelope.format_level, envelope.highest_level)?)
         }
     }
 
@@ -216,7 +213,7 @@ mod tests {
             b.check(&envelope)
         };
         assert_eq!(check(|_| {}), Ok(()));
-        assert!(matches!(check(|e| e.format_level += 1), Err(Refusal::FormatLevel { .. })));
+        assert!(matches!(check(|e| e.format_level = e.highest_level + 1), Err(Refusal::FormatLevel(_))));
         assert!(matches!(check(|e| e.broker = "billing".into()), Err(Refusal::BrokerName { .. })));
         assert!(matches!(check(|e| e.to = "a".into()), Err(Refusal::NodeName { .. })));
         assert!(matches!(check(|e| e.to_id = Some(3)), Err(Refusal::NodeId { .. })));

@@ -5,6 +5,7 @@
 
 mod gate;
 mod guard;
+mod levels;
 mod sightings;
 
 use std::io;
@@ -17,7 +18,7 @@ use ferrymq_host::Socket;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::time::timeout;
 
-pub(crate) use gate::{FORMAT_LEVEL, Gate, Refusal};
+pub(crate) use gate::{Gate, Refusal};
 pub use guard::{Guard, PeerTls, Secret};
 
 /// Covers name resolution and the TCP handshake, and again what the guard asks for.

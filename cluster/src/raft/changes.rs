@@ -76,6 +76,7 @@ impl Node {
         if ip.is_some_and(|ip| ip.is_unspecified()) {
             return Err(ChangeError::Wildcard(address.to_owned()));
         }
+        let level = shared.gate.levels.in_force();
         let probed = self.probe_newcomer(name, address).await;
         let reply = probed.map_err(|status| ChangeError::Absent {
             name: name.to_owned(),
@@ -84,6 +85,10 @@ impl Node {
         })?;
 
         let (_turn, metrics) = self.turn().await?;
+        // The probe has shown only that the newcomer knows the format level that was in force then.
+        if shared.gate.levels.in_force() != level {
+            return Err(ChangeError::Interrupted);
+        }
         let (members, progress) =
             (metrics.membership_config.membership(), Progress::of(&metrics, &shared.timeouts));
         if reply.has_log
@@ -171,7 +176,7 @@ impl Node {
     }
 
     /// The right to change the membership, and a view of it in which no change is under way.
-    async fn turn(&self) -> Result<(MutexGuard<'_, ()>, Metrics), ChangeError> {
+    pub(super) async fn turn(&self) -> Result<(MutexGuard<'_, ()>, Metrics), ChangeError> {
         let shared = &self.shared;
         let turn =
             timeout(TURN_PATIENCE, shared.changing.lock()).await.map_err(|_| ChangeError::Interrupted)?;

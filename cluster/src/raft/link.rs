@@ -19,7 +19,7 @@ use tonic::{Code, Request, Status};
 use tracing::debug;
 
 use super::types::Types;
-use crate::peer::{self, FORMAT_LEVEL, Gate, Purpose, Refusal};
+use crate::peer::{self, Gate, Purpose};
 
 pub(super) const ENVELOPE_KEY: &str = "ferrymq-envelope-bin";
 /// Far above any batch or snapshot chunk.
@@ -100,17 +100,11 @@ impl Link {
     pub async fn try_probe(&mut self, patience: Duration) -> Result<ProbeReply, Status> {
         let peers = self.gate.peers.keys().cloned().collect();
         let request = self.request(ProbeRequest { peers, has_log: self.gate.has_log.load(Relaxed) });
-        let status = match timeout(patience, self.client().probe(request)).await {
-            Ok(Ok(reply)) if reply.get_ref().format_level == FORMAT_LEVEL => return Ok(reply.into_inner()),
-            Ok(Ok(reply)) => {
-                let (from, node) = (self.name.clone(), self.gate.node.clone());
-                let refusal = Refusal::FormatLevel { from, level: reply.get_ref().format_level, node };
-                Status::failed_precondition(refusal.to_string())
-            }
-            Ok(Err(status)) => status,
-            Err(_) => stalled(),
-        };
-        Err(status)
+        let answer = timeout(patience, self.client().probe(request)).await;
+        let reply = answer.map_err(|_| stalled())??.into_inner();
+        let checked =
+            self.gate.levels.check(&self.gate.node, &self.name, reply.format_level, reply.highest_level);
+        checked.map(|()| reply).map_err(|mismatch| Status::failed_precondition(mismatch.to_string()))
     }
 }
 

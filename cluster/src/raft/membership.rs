@@ -33,6 +33,8 @@ pub(super) async fn run(shared: Arc<Shared>) {
 
 /// Takes at most one step.
 async fn review(shared: &Shared) {
+    // A probe shows only that a stranger knows the format level that is in force at the time.
+    let level = shared.gate.levels.in_force();
     let metrics = shared.metrics();
     let members = metrics.membership_config.membership();
     let names: BTreeSet<_> = members.nodes().map(|(_, seat)| seat.name.as_str()).collect();
@@ -48,6 +50,7 @@ async fn review(shared: &Shared) {
     let Some((step, news)) = step else { return };
     let _one_at_a_time = shared.changing.lock().await;
     if shared.metrics().membership_config == metrics.membership_config
+        && shared.gate.levels.in_force() == level
         && change(shared, step).await
         && let Some(news) = news
     {

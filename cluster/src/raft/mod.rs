@@ -8,7 +8,7 @@
 //! | `log`, `machine`, `codec`, `directory` | the store and the broker as openraft sees them |
 //! | `link`, `network`, `pipeline`, `catch_up`, `service`, `whereabouts` | calls to and from peers |
 //! | `mastership`, `election`, `retention`, `room`, `standing`, `status` | the tasks that watch and steer Raft |
-//! | `founding`, `membership`, `changes`, `recovery`, `dismissal` | who is a member |
+//! | `founding`, `membership`, `changes`, `recovery`, `dismissal`, `levels` | who is a member, and what each knows |
 
 mod catch_up;
 mod changes;
@@ -18,6 +18,7 @@ mod dismissal;
 mod election;
 mod founding;
 mod isolation;
+mod levels;
 mod link;
 mod log;
 mod machine;
@@ -57,6 +58,7 @@ use tracing::{Instrument, error, info};
 
 pub use self::changes::{ChangeError, WindDown};
 pub use self::dismissal::Dismissal;
+pub use self::levels::RollCall;
 use self::link::Link;
 use self::log::LogStore;
 use self::machine::StateMachine;
@@ -138,6 +140,7 @@ impl Node {
         let id = store.node_id();
         let gate =
             Arc::new(Gate::new(config.host.clone(), guard, config.broker_name.clone(), name, id, peers));
+        gate.levels.raise(store.level());
         if store.is_seed() {
             founding::plant(&gate, &store).await?;
         }

@@ -24,7 +24,7 @@ use tracing::debug;
 use super::link::{ENVELOPE_KEY, MESSAGE_BYTES_MAX, PING_INTERVAL, WINDOW_BYTES};
 use super::types::Vote;
 use super::{Shared, catch_up, codec, room, whereabouts};
-use crate::peer::{self, FORMAT_LEVEL, Purpose, Refusal};
+use crate::peer::{self, Purpose, Refusal};
 use crate::relay::{Incoming, Master};
 
 /// An append of any usual size travels as one HTTP/2 frame.
@@ -145,7 +145,7 @@ impl Peer for Service {
             knows_master,
             sightings: whereabouts::tell(shared).collect(),
             node_id: shared.gate.node_id,
-            format_level: FORMAT_LEVEL,
+            format_level: shared.gate.levels.in_force().number(),
             highest_level: FormatLevel::HIGHEST.number(),
             has_log,
             broker_id: shared.gate.broker_id(),

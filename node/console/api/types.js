@@ -8,7 +8,8 @@
  */
 /**
  * @typedef {{broker: string, node: string, role: "master" | "standby", master: string | null, epoch: number | null,
- *   mode: string, version: string, uptime_ms: number, raft: {term: number, members: Member[]} | null}} Status
+ *   mode: string, version: string, uptime_ms: number, raft: {term: number, members: Member[]} | null,
+ *   format: {level: number | null}}} Status
  */
 /**
  * @typedef {{master_for_ms: number, queues: number, subscriptions: number, topics: number, exchanges: number,

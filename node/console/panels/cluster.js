@@ -57,7 +57,9 @@ export function cluster(feeds) {
   return () =>
     loaded(status, (node) => {
       const known = node.raft && ((!members.error && !trouble() && members.data) || node.raft.members);
-      const about = [MODES[node.mode] ?? node.mode, node.raft && `term ${node.raft.term}`].filter(Boolean).join(" · ");
+      const term = node.raft && `term ${node.raft.term}`;
+      const level = node.format.level && `format level ${node.format.level}`;
+      const about = [MODES[node.mode] ?? node.mode, term, level].filter(Boolean).join(" · ");
       return card(
         "Cluster",
         h("span.faint", {}, about),

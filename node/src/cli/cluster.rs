@@ -1,4 +1,4 @@
-//! The commands that change which nodes make up a Raft broker.
+//! The commands that change which nodes make up a Raft broker, and the format level of any broker.
 
 use std::io::{self, BufRead, Read};
 use std::thread::sleep;
@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::consent::{Consent, Why};
 use super::output::{Format, cell, items, prompt, remark, table};
 use super::remote::{Method, Remote, segment};
-use super::{Exit, Failure};
+use super::{Exit, Failure, levels};
 use crate::config::Address;
 
 const MEMBERS: &str = "/api/v1/cluster/members";
@@ -58,6 +58,11 @@ enum Action {
         #[command(flatten)]
         why: Why,
     },
+    /// Raise the format level to the highest that all members know. This ends the way back to an older release.
+    Upgrade {
+        #[command(flatten)]
+        consent: Consent,
+    },
     /// After a quorum is lost for good, make the node at --url the whole broker. This can lose confirmed messages.
     Recover {
         /// Do not ask first.
@@ -96,6 +101,7 @@ impl Command {
                 )?;
                 format.show(&answer, |answer| format!("Node {} is master.", cell(&answer["master"])))
             }
+            Action::Upgrade { consent } => levels::upgrade(&remote, &consent, &format),
             Action::Recover { yes, why } => format.show(&recover(&remote, yes, &why)?, |done| {
                 let node = cell(&done["node"]);
                 format!("Node {node} is master and the only member. Add nodes with `ferrymq cluster add`.")

@@ -6,6 +6,7 @@ mod cluster;
 mod consent;
 mod credentials;
 mod init;
+mod levels;
 mod migrate;
 mod node;
 mod orders;
@@ -39,7 +40,7 @@ enum Command {
     Views(Box<views::Command>),
     #[command(flatten)]
     Orders(Box<orders::Command>),
-    /// List or change the nodes of a Raft broker.
+    /// List or change the nodes of a Raft broker, or raise the format level of any broker.
     Cluster(cluster::Command),
     #[command(flatten)]
     Bridge(bridge::Command),

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::Failure;
+use super::levels::known_levels;
 use super::output::{Format, fields, items, plain, say};
 use super::pages::age;
 use super::remote::Remote;
@@ -67,5 +68,8 @@ fn status(status: &Value) -> String {
     let names =
         Vec::from_iter(items(&status["raft"]["members"]).filter_map(|member| member["name"].as_str()));
     let members = (!names.is_empty()).then(|| ("members", json!(names.join(", "))));
-    fields(lines.into_iter().chain([("uptime", age(&status["uptime_ms"]))]).chain(members))
+    let levels = status.get("format").into_iter().flat_map(|format| {
+        [("level", format["level"].clone()), ("node levels", json!(known_levels(&format["members"])))]
+    });
+    fields(lines.into_iter().chain([("uptime", age(&status["uptime_ms"]))]).chain(members).chain(levels))
 }

@@ -14,6 +14,7 @@ mod extract;
 mod forward;
 mod guard;
 mod jolokia;
+mod levels;
 mod listing;
 mod metrics;
 mod network;
@@ -129,6 +130,7 @@ impl Routes {
             routing::routes,
             connections::routes,
             cluster::routes,
+            levels::routes,
             bridges::routes,
             network::routes,
             storage::routes,

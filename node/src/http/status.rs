@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use super::{Routes, View, cluster};
+use super::{Routes, View, cluster, levels};
 use crate::mastership::Standing;
 
 pub(super) fn routes(routes: Routes) -> Routes {
@@ -68,6 +68,7 @@ struct Status {
     /// As `ha.mode` has it.
     mode: &'static str,
     version: &'static str,
+    format: levels::Format,
     pid: u32,
     uptime_ms: u64,
     /// Clients here, relayed ones included.
@@ -89,6 +90,7 @@ struct RaftStatus {
 #[utoipa::path(get, path = "/api/v1/status", tag = "node",
     responses((status = 200, description = "The status.", body = Status)))]
 async fn status(State(view): State<Arc<View>>) -> Json<Status> {
+    let format = levels::describe(&view).await;
     let serving = *view.broker.serving().borrow();
     Json(Status {
         broker: view.config.broker.broker_name.clone(),
@@ -98,6 +100,7 @@ async fn status(State(view): State<Arc<View>>) -> Json<Status> {
         epoch: serving.or_else(|| view.standing.get().and_then(Standing::epoch)).map(|epoch| epoch.0),
         mode: view.config.ha.mode_name(),
         version: env!("CARGO_PKG_VERSION"),
+        format,
         pid: std::process::id(),
         uptime_ms: view.started.elapsed().as_millis() as u64,
         connections: view.clients.admission.open(),

@@ -177,8 +177,11 @@ fn damage_a_later_schema_and_a_wrong_password_are_named() {
 
     server.sql("DELETE FROM ferrymq_1_log WHERE entry = (SELECT min(entry) FROM ferrymq_1_log)");
     assert_mentions(&refusal(node), &["is missing; restore the database"]);
-    server.sql("UPDATE ferrymq_brokers SET schema_version = 2");
-    assert_mentions(&refusal(node), &["schema version 2"]);
+    server.sql("UPDATE ferrymq_brokers SET schema_version = 99");
+    assert_mentions(
+        &refusal(node),
+        &["schema version 99, which is format level 99, but this release knows only"],
+    );
 
     reconfigure(other, PASSWORD, "mistyped");
     let said = refusal(other);

@@ -22,8 +22,8 @@ fn survey(dir: &Path) -> BTreeMap<PathBuf, (i64, i64)> {
 
 fn sole_epoch(node: &Node) -> PathBuf {
     wait_for("the earlier epochs to be deleted", || {
-        let epochs: Vec<_> =
-            fs::read_dir(&node.data_dir).unwrap().map(|entry| entry.unwrap().path()).collect();
+        let entries = fs::read_dir(&node.data_dir).unwrap().map(|entry| entry.unwrap().path());
+        let epochs: Vec<_> = entries.filter(|path| !path.ends_with("nodes")).collect();
         <[_; 1]>::try_from(epochs).ok().map(|[epoch]| epoch)
     })
 }

@@ -92,6 +92,10 @@ impl Durable {
 }
 
 impl Checkpoint {
+    pub fn level(&self) -> FormatLevel {
+        self.level
+    }
+
     fn records(&self) -> impl Iterator<Item = Kind> {
         let queues = self.queues.iter().flat_map(|queue| {
             let id = QueueId(queue.create.queue);

@@ -232,12 +232,16 @@ async fn a_file_of_an_unknown_format_is_refused_but_is_no_damage() {
     let image = Image::of(&dir);
     for (path, content) in &image.0 {
         let mut content = content.clone();
-        content[8] = 2;
+        content[8] = 99;
         let crc = crc32fast::hash(&content[..28]);
         content[28..32].copy_from_slice(&crc.to_le_bytes());
         fs::write(path, content).unwrap();
         let error = Store::open(config(&dir)).await.err().unwrap();
-        assert!(matches!(&error, Error::UnknownFormat { file, version: 2 } if file == path), "{error}");
+        match &error {
+            Error::UnknownLevel { file, level } => assert!(file.ends_with("manifest") && level.0 == 99),
+            Error::UnknownFormat { file, version: 99 } => assert_eq!(file, path),
+            _ => panic!("{error}"),
+        }
         assert!(!error.is_damage());
         image.restore(&dir);
     }

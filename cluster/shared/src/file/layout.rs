@@ -1,4 +1,4 @@
-//! The names on a share, and every operation on them. All of it blocks.
+//! The claims on a share, and every operation on them. All of it blocks.
 //!
 //! ```text
 //! epoch-N/            a claim: made with mkdir, which only one node can do
@@ -121,10 +121,7 @@ impl EpochDir {
 
     fn is_unlocked(&self) -> io::Result<bool> {
         let Some(file) = self.open("lock")? else { return Ok(false) };
-        match flock(&file, FlockOperation::NonBlockingLockShared) {
-            Err(Errno::WOULDBLOCK) => Ok(false),
-            locked => Ok(locked.map(|()| true)?),
-        }
+        Ok(!is_locked(&file)?)
     }
 
     /// `None` if another node has made this claim, or a later one.
@@ -175,7 +172,25 @@ impl EpochDir {
     }
 }
 
+/// Whether a [`Lock`] is held on the file.
+pub(super) fn is_locked(file: &File) -> io::Result<bool> {
+    match flock(file, FlockOperation::NonBlockingLockShared) {
+        Err(Errno::WOULDBLOCK) => Ok(true),
+        locked => Ok(locked.map(|()| false)?),
+    }
+}
+
 pub(super) struct Lock(File);
+
+impl Lock {
+    /// `None` if the file is locked already.
+    pub fn try_take(file: File) -> io::Result<Option<Self>> {
+        match flock(&file, FlockOperation::NonBlockingLockExclusive) {
+            Err(Errno::WOULDBLOCK) => Ok(None),
+            locked => Ok(locked.map(|()| Some(Self(file)))?),
+        }
+    }
+}
 
 impl Drop for Lock {
     fn drop(&mut self) {

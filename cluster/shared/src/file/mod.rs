@@ -5,18 +5,19 @@
 //! passes was synced before any later claim, and so is in every later fork.
 
 mod layout;
+mod nodes;
 mod serve;
 
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use ferrymq_store::Error::{Unfinished, UnknownFormat};
+use ferrymq_store::Error::{Unfinished, UnknownFormat, UnknownLevel};
 use ferrymq_store::{Store, StoreConfig};
 use tokio::sync::Mutex;
 
-use self::layout::EpochDir;
 pub use self::layout::newest_store;
+use self::layout::{EpochDir, Lock};
 use self::serve::Holder;
 use crate::election::{Medium, Sighting};
 use crate::error::{Error, Result, Setback};
@@ -26,6 +27,9 @@ const SCRUB_BYTES_PER_SECOND: u64 = 4 << 20;
 
 pub(crate) struct Share {
     config: StoreConfig,
+    node: String,
+    /// On this node's entry in the roster.
+    signed_in: Option<Lock>,
     /// The highest claim seen so far.
     seen: Option<u64>,
     /// Held by the thread that is asking, so that a share that hangs ties up only one.
@@ -45,10 +49,10 @@ async fn on_share<T: Send + 'static>(
 }
 
 impl Share {
-    pub fn new(mut config: StoreConfig) -> Self {
+    pub fn new(mut config: StoreConfig, node: String) -> Self {
         config.scrub_bytes_per_second = config.scrub_bytes_per_second.min(SCRUB_BYTES_PER_SECOND);
         config.is_on_share = true;
-        Self { config, seen: None, asking: Arc::default() }
+        Self { config, node, signed_in: None, seen: None, asking: Arc::default() }
     }
 
     async fn ask<T: Send + 'static>(
@@ -59,13 +63,23 @@ impl Share {
         on_share(&self.config.dir, move || (job(&share), turn).0).await
     }
 
+    async fn sign_in(&mut self) -> Result<()> {
+        if self.signed_in.is_none() {
+            let node = self.node.clone();
+            self.signed_in = self.ask(move |share| nodes::sign_in(share, &node)).await?;
+        }
+        Ok(())
+    }
+
     /// A node that could not serve the store must not depose one that can.
     async fn check_owner(&self) -> Result<()> {
         match self.ask(|share| Ok(newest_store(share)?.map(|store| Store::broker_name_in(&store)))).await? {
             Some(Ok(Some(found))) if found != self.config.broker_name => {
                 Err(Error::WrongShare { dir: self.config.dir.clone(), found }.into())
             }
-            Some(Err(error @ (UnknownFormat { .. } | Unfinished { .. }))) => Err(error.into()),
+            Some(Err(error @ (UnknownFormat { .. } | UnknownLevel { .. } | Unfinished { .. }))) => {
+                Err(error.into())
+            }
             // The store may just have been superseded. If it is damaged, a takeover says so.
             _ => Ok(()),
         }
@@ -85,6 +99,7 @@ impl Medium for Share {
             self.check_owner().await?;
             self.seen = claim;
         }
+        self.sign_in().await?;
         Ok(newest.unwrap_or(Sighting { claim: 0, pulse: 0, free: true, master: None }))
     }
 

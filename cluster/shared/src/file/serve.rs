@@ -16,10 +16,11 @@ use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use super::layout::{self, EpochDir, Lock, newest_store};
+use super::nodes::NodeFiles;
 use super::on_share;
 use crate::election::Claim;
 use crate::error::{Result, Setback};
-use crate::term::{Batches, Shelves, Term};
+use crate::term::{Batches, Serving, Shelves, Term};
 
 const REPLAY_STEP_BYTES: u64 = 1 << 20;
 /// A predecessor that is still writing stops at its next sync or heartbeat.
@@ -140,7 +141,9 @@ impl Claim for Holder {
 
         let broker_id = store.broker_id().expect("a standalone store has a broker id");
         let source = Arc::new(Backups { store: store.clone(), dir: self.dir.clone() });
-        let (batches, reads) = term.elect(Epoch(epoch), broker_id, Arc::new(store.clone()), source).await?;
+        let roster = Arc::new(NodeFiles { share: self.dir.share().to_owned(), store: store.clone() });
+        let serving = Serving { source, roster };
+        let (batches, reads) = term.elect(Epoch(epoch), broker_id, Arc::new(store.clone()), serving).await?;
         let (applier, (done, synced)) = (Mutex::new(applier), mpsc::unbounded_channel());
         tokio::select! {
             biased;

@@ -6,6 +6,7 @@
 mod backup;
 mod bodies;
 mod log;
+mod nodes;
 mod schema;
 mod seed;
 mod session;
@@ -15,7 +16,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_log::Epoch;
+use ferrymq_log::{Epoch, FormatLevel};
 use ferrymq_store::StoreConfig;
 use tokio::time::timeout;
 use tokio_postgres::Statement;
@@ -24,13 +25,14 @@ use tracing::warn;
 use self::backup::Backups;
 use self::bodies::BodyTable;
 use self::log::Journal;
+use self::nodes::{NodeTable, SIGNED_IN};
 use self::schema::{Tables, damaged};
 pub use self::session::{DatabaseUrl, UrlError};
 use self::session::{Session, describe};
 use self::upkeep::Upkeep;
 use crate::election::{Claim, Medium, Sighting};
 use crate::error::{Error, Result, Setback};
-use crate::term::Term;
+use crate::term::{Serving, Term};
 
 /// A read or write that takes this many leases ends the epoch, although the heartbeats get through.
 const STALL_LEASES: u32 = 10;
@@ -40,6 +42,7 @@ const REFUSALS: [&str; 4] = ["28", "3D", "3F", "42"];
 pub(crate) struct Database {
     url: DatabaseUrl,
     config: StoreConfig,
+    node: String,
     lease: Duration,
     tables: Option<Tables>,
     /// Taken out while it is in use, so that a call that fails or is dropped closes it.
@@ -47,8 +50,8 @@ pub(crate) struct Database {
 }
 
 impl Database {
-    pub fn new(url: DatabaseUrl, config: StoreConfig, lease: Duration) -> Self {
-        Self { url, config, lease, tables: None, watching: None }
+    pub fn new(url: DatabaseUrl, config: StoreConfig, node: String, lease: Duration) -> Self {
+        Self { url, config, node, lease, tables: None, watching: None }
     }
 
     /// A refusal ends a node that has never got in. Later it is an outage like any other.
@@ -77,13 +80,14 @@ impl Database {
         // A server that has restarted has forgotten the lock, which then says nothing of its holder.
         let (Tables { number, heartbeat, .. }, lock) = (&tables, tables.master_lock());
         let look = format!(
-            "SELECT b.id, b.schema_version, b.claim, h.pulse, CASE WHEN h.claim = b.claim THEN h.master END,
+            "{SIGNED_IN} SELECT b.id, b.schema_version, b.claim, h.pulse, CASE WHEN h.claim = b.claim THEN h.master END,
                     pg_try_advisory_xact_lock_shared({lock}, b.claim),
                     b.claim = 0 OR b.server_started = pg_postmaster_start_time()
              FROM ferrymq_brokers b, {heartbeat} h WHERE b.number = {number}"
         );
         let look = session.prepare(&look).await.map_err(|error| self.judge(error))?;
         seed::is_waiting(&self.config, &session, &tables).await?;
+        nodes::sign_in(&session, &tables, &self.node).await.map_err(|error| self.judge(error))?;
         self.tables = Some(tables);
         Ok((session, look))
     }
@@ -94,7 +98,7 @@ impl Database {
 }
 
 fn check_version(found: i32) -> Result<()> {
-    if found == schema::VERSION { Ok(()) } else { Err(Error::UnknownSchema { found }.into()) }
+    FormatLevel::new(found.cast_unsigned()).map(drop).map_err(|level| Error::UnknownSchema { level }.into())
 }
 
 impl Medium for Database {
@@ -196,8 +200,10 @@ impl Holder {
 
         let epoch = Epoch(journal.epoch as u64);
         let (backups, requests) = Backups::new(self);
+        let roster = NodeTable { session: reader.clone(), tables: self.tables.clone(), claim: self.claim };
+        let serving = Serving { source: Arc::new(backups), roster: Arc::new(roster) };
         let (batches, reads) =
-            term.elect(epoch, self.tables.broker_id.clone(), bodies.clone(), Arc::new(backups)).await?;
+            term.elect(epoch, self.tables.broker_id.clone(), bodies.clone(), serving).await?;
         tokio::select! {
             biased;
             lost = journal.commit(batches, &bodies, term) => lost,

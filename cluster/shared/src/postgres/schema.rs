@@ -9,9 +9,10 @@ use tokio_postgres::{Client, Row};
 use super::session::Session;
 use crate::error::{Error, Result, Setback};
 
-pub(super) const VERSION: i32 = 1;
+/// The schema version is the format level in force, which is the first until a master raises it.
+const FIRST_VERSION: i32 = 1;
 /// The advisory lock under which tables are made: "FERRYMQ".
-const FOUNDING_LOCK: i64 = 0x0046_4552_5259_4d51;
+pub(super) const FOUNDING_LOCK: i64 = 0x0046_4552_5259_4d51;
 
 const REGISTRY: &str = "
     CREATE TABLE IF NOT EXISTS ferrymq_brokers (
@@ -33,6 +34,8 @@ pub(super) struct Tables {
     pub log: String,
     pub bodies: String,
     pub checkpoints: String,
+    /// Made by the first node that signs in.
+    pub nodes: String,
 }
 
 impl Tables {
@@ -65,16 +68,17 @@ impl Tables {
 
     fn from_row(row: &Row) -> Result<Self, tokio_postgres::Error> {
         let number = row.try_get(0)?;
-        let [heartbeat, log, bodies, checkpoints] =
-            ["heartbeat", "log", "bodies", "checkpoints"].map(|table| format!("ferrymq_{number}_{table}"));
+        let [heartbeat, log, bodies, checkpoints, nodes] =
+            ["heartbeat", "log", "bodies", "checkpoints", "nodes"]
+                .map(|table| format!("ferrymq_{number}_{table}"));
         let (broker_id, schema_version) = (row.try_get(1)?, row.try_get(2)?);
-        Ok(Self { number, broker_id, schema_version, heartbeat, log, bodies, checkpoints })
+        Ok(Self { number, broker_id, schema_version, heartbeat, log, bodies, checkpoints, nodes })
     }
 
     async fn create(client: &Client, broker: &str) -> Result<Self, tokio_postgres::Error> {
         let register = "INSERT INTO ferrymq_brokers (name, schema_version) VALUES ($1, $2)
                         RETURNING number, id, schema_version";
-        let tables = Self::from_row(&client.query_one(register, &[&broker, &VERSION]).await?)?;
+        let tables = Self::from_row(&client.query_one(register, &[&broker, &FIRST_VERSION]).await?)?;
         let Self { heartbeat, log, bodies, checkpoints, .. } = &tables;
         let data = "crc bigint NOT NULL, data bytea NOT NULL";
         let create = format!(

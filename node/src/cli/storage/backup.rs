@@ -94,6 +94,7 @@ pub fn restore(
     let Some((seeder, dir)) = seeder.zip(dir) else {
         return show(format, &manifest, &format!("{file:?} is sound."));
     };
+    seeder.raise_level(state.0.level())?;
     seeder.finish(&state)?;
     show(format, &manifest, &format!("Verified and restored into {dir:?}. {SEED_ADVICE}"))
 }

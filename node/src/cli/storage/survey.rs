@@ -200,6 +200,7 @@ pub fn salvage(Offline { data_dir, format }: Offline, into: Option<PathBuf>) -> 
             bar.inc(bodies.iter().map(|(_, body)| body.len() as u64).sum());
             Ok::<_, Failure>(seeder.push(bodies)?)
         })?;
+        seeder.raise_level(state.0.level())?;
         seeder.finish(&state)?;
         drop(bar);
         format.show(&report, |report| {
