@@ -136,6 +136,24 @@ impl Postgres {
         succeeded(self.psql("mq", &[statement]))
     }
 
+    /// The tables of the database `mq`, as a script.
+    pub fn dump(&self) -> Vec<u8> {
+        let mut dump = self.command("pg_dump");
+        dump.args(["-U", "admin", "-d", "mq", "-p", &self.address().port().to_string(), "-h"])
+            .arg(self.dir.path());
+        // An older psql does not know these lines.
+        let is_portable = |line: &&str| !line.starts_with("\\restrict") && !line.starts_with("\\unrestrict");
+        Vec::from_iter(succeeded(run(&mut dump)).lines().filter(is_portable)).join("\n").into_bytes()
+    }
+
+    /// Replaces the tables with those of a dump.
+    #[track_caller]
+    pub fn load(&self, dump: &[u8]) {
+        fs::write(self.dir.path().join("dump.sql"), dump).unwrap();
+        let empty = "DROP SCHEMA public CASCADE; CREATE SCHEMA public AUTHORIZATION mq";
+        succeeded(self.psql("mq", &[empty, "\\i dump.sql"]));
+    }
+
     /// Starts it again, and returns once it takes connections.
     pub fn resume(&self) {
         let log = self.dir.path().join("log");

@@ -23,7 +23,7 @@ use self::driver::Driver;
 use crate::codec::{
     Command, ConnectionId, ConnectionInfo, ConsumerId, ConsumerInfo, Exception, Key, LocalTransactionId,
     Offer, ProducerId, ProducerInfo, RemoveInfo, SessionId, SessionInfo, ShutdownInfo, TransactionId,
-    TransactionInfo, TransactionOperation,
+    TransactionInfo, TransactionOperation, XaTransactionId,
 };
 use crate::message;
 use crate::stream::{StreamError, greet};
@@ -94,6 +94,13 @@ pub struct Client {
 /// A local transaction. It ends with [`Client::commit`] or [`Client::rollback`].
 #[derive(Debug)]
 pub struct Transaction(TransactionId);
+
+/// For sends and acknowledgements in an XA branch, which the caller begins and ends with [`Client::request`].
+impl From<XaTransactionId> for Transaction {
+    fn from(xid: XaTransactionId) -> Self {
+        Self(xid.into())
+    }
+}
 
 /// The broker's answer to a send. Dropping it does not take the message back.
 #[must_use = "the message may be refused"]
