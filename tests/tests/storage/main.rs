@@ -7,6 +7,7 @@ mod bulk;
 mod client;
 mod damage;
 mod disks;
+mod fence;
 mod scale;
 mod sizes;
 
