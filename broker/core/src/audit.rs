@@ -39,6 +39,14 @@ impl Stamp {
         numbered.into_iter().chain(key)
     }
 
+    /// The copy in one queue of a message that has an application's key, where other queues have refused it.
+    pub fn of_copy(head: &Head, queue: &Destination) -> Option<Self> {
+        let Some(Value::Text(key)) = head.properties.get(DEDUPLICATION_KEY) else { return None };
+        // The highest bit keeps it apart from the purposes of forwarded messages, which count hops.
+        let purpose = xxh3_64(queue.name.as_bytes()) | 1 << 55;
+        (!key.is_empty()).then(|| Self::within(key, &head.destination, purpose, 0))
+    }
+
     /// A topic message that has come over this many bridges; with 0, over any number.
     pub fn of_forwarded(head: &Head, hops: usize) -> Option<Self> {
         let MessageId { producer, sequence, .. } = &head.id;

@@ -1,8 +1,9 @@
 //! What a connection can ask of the broker, and what it is told. Every gateway translates to and from these.
 //!
 //! Commands of one connection take effect in order, except that a send may be held (by a full queue, or while
-//! it is logged in pieces) and then holds the later sends of its [`LaneId`], the end of its transaction and
-//! [`Command::Close`]. Replies wait until what they relied on is durable, so they may come in another order.
+//! it is logged in pieces) and then holds what follows it in its [`LaneId`]: sends, the commit or prepare of a
+//! transaction that has sent there, and [`Command::Close`]. Those hold what follows them in turn. Replies wait until
+//! what they relied on is durable, so they may come in another order.
 
 use std::time::Duration;
 
@@ -234,7 +235,7 @@ pub enum Seen {
 }
 
 /// Some of a consumer's unsettled messages, in the order they were delivered to it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Span {
     One(Sequence),
     /// With no `first`, from the oldest. It takes none of the messages that an unfinished transaction has

@@ -183,7 +183,7 @@ pub enum DeadLetterTarget {
     Discard,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum WhenFull {
     /// Its producers wait.
     Block,

@@ -110,7 +110,7 @@ pub struct QueueOptions {
     pub consumer_timeout: Option<Duration>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Overflow {
     /// The message that would be delivered next is dead-lettered.
     #[default]

@@ -3,7 +3,7 @@
 import pytest
 from drivers.amqp091 import Consumer, channel_error, flags, round_trip
 from drivers.common import bodies, unique
-from pika.exceptions import NackError, UnroutableError
+from pika.exceptions import UnroutableError
 
 
 def test_a_resend_with_a_deduplication_id_is_confirmed_and_stored_once(amqp):
@@ -22,15 +22,6 @@ def test_a_resend_with_a_deduplication_id_is_confirmed_and_stored_once(amqp):
 def test_an_argument_that_would_not_be_honoured_is_406(amqp, arguments):
     with channel_error(406):
         amqp.channel().queue_declare(unique(), durable=True, arguments=arguments)
-
-
-def test_a_fan_out_with_one_full_queue_stores_nothing(amqp):
-    exchange, full = amqp.exchange("fanout"), amqp.queue({"x-max-length": 0, "x-overflow": "reject-publish"})
-    other = amqp.bound_queue(exchange)
-    amqp.admin.queue_bind(full, exchange)
-    with pytest.raises(NackError):
-        amqp.publish(exchange, "", b"x")
-    assert amqp.ready(other) == 0
 
 
 def test_a_consumer_that_holds_a_message_past_its_timeout_loses_its_channel(amqp):

@@ -75,6 +75,14 @@ def test_full_queue_with_reject_publish_nacks_until_there_is_room(amqp):
     assert Pipeline([Publish("", queue, b"room")]).events == [("ack", 1)]
 
 
+def test_a_fan_out_with_one_full_queue_is_nacked_and_reaches_the_others(amqp):
+    exchange, full = amqp.exchange("fanout"), amqp.queue({"x-max-length": 0, "x-overflow": "reject-publish"})
+    other = amqp.bound_queue(exchange)
+    amqp.admin.queue_bind(full, exchange)
+    assert Pipeline([Publish(exchange, "", b"x")]).events == [("nack", 1)]
+    assert bodies(amqp.drain(other, 1)) == [b"x"]
+
+
 def test_publish_to_a_missing_exchange_is_404(amqp):
     with channel_error(404):
         amqp.publish(unique(), "key", b"x")

@@ -3,7 +3,8 @@
 //! A selector sees the whole queue, and each entry once. A class that has caught up tests new messages as they
 //! come, while their heads are at hand. Otherwise it has slices of the backlog read and tested by a [`Job`].
 
-use std::collections::{BTreeSet, VecDeque};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::consumer::ConsumerKey;
 use super::cursor::Cursor;
@@ -26,8 +27,17 @@ pub(super) struct ClassId(pub Sequence);
 pub(super) struct Member {
     pub key: ConsumerKey,
     pub priority: i8,
-    /// When it was last served, in the queue's count of deliveries.
+    /// When its consumer was added.
+    pub added: Sequence,
+    /// When it joined or was last served, in the queue's count of turns.
     pub turn: u64,
+}
+
+impl Member {
+    /// Of the exclusive consumers, the lowest is served.
+    pub fn seniority(&self) -> (Reverse<i8>, Sequence) {
+        (Reverse(self.priority), self.added)
+    }
 }
 
 pub(super) struct Class {
@@ -41,6 +51,8 @@ pub(super) struct Class {
     cursor: Cursor,
     matches: BTreeSet<Position>,
     pub scanning: bool,
+    /// Ready entries that the cursor has passed because the member that owns their group had no room.
+    pub overtaken: BTreeMap<ConsumerKey, BTreeSet<Position>>,
 }
 
 pub(super) enum Next {
@@ -67,6 +79,7 @@ impl Class {
             cursor,
             matches: BTreeSet::new(),
             scanning: false,
+            overtaken: BTreeMap::new(),
         }
     }
 
@@ -110,6 +123,22 @@ impl Class {
         Next::Scan(Job::scan(queue, self.id, selector, slice))
     }
 
+    /// The first entry that has been overtaken for each owner, of those that are still ready.
+    pub fn first_overtaken(&mut self, view: View) -> Vec<(ConsumerKey, Entry)> {
+        let mut firsts = Vec::new();
+        self.overtaken.retain(|&owner, positions| {
+            while let Some(&position) = positions.first() {
+                if let Some(entry) = self.cursor.eligible(view, position) {
+                    firsts.push((owner, entry));
+                    break;
+                }
+                positions.pop_first();
+            }
+            !positions.is_empty()
+        });
+        firsts
+    }
+
     pub fn scanned(&mut self, matches: Vec<Position>) {
         self.scanning = false;
         self.matches.extend(matches);
@@ -125,6 +154,7 @@ impl Class {
 
     /// Moves on from the entry that [`Self::peek`] gave.
     pub fn pass(&mut self, position: Position) {
+        self.overtaken.retain(|_, positions| !(positions.remove(&position) && positions.is_empty()));
         if self.selector.is_some() {
             self.matches.remove(&position);
         } else {
@@ -144,12 +174,14 @@ impl Class {
     }
 
     pub fn returned(&mut self, position: Position) {
+        self.overtaken.retain(|_, positions| !(positions.remove(&position) && positions.is_empty()));
         self.matches.remove(&position);
         self.cursor.returned(position);
     }
 
     pub fn restart(&mut self) {
         self.matches.clear();
+        self.overtaken.clear();
         self.cursor.restart();
     }
 }

@@ -12,9 +12,9 @@ use super::topology::Seat;
 use super::unsettled::Unsettled;
 use super::{Master, Waiter};
 use crate::command::{ConnectionId, ConsumerId, Event, Seen, Span, Subscription};
-use crate::entry::{Position, QueueId};
+use crate::entry::QueueId;
 use crate::selector::Selector;
-use crate::{Destination, Effect, Refusal, Timestamp};
+use crate::{Destination, Effect, Refusal, Sequence, Timestamp};
 
 /// How long a pull outstays its time while its queues are still being searched.
 const PULL_EXTENSION: Duration = Duration::from_millis(2);
@@ -40,8 +40,7 @@ pub(super) struct Consumer {
     /// When the outstanding pull ends.
     pub pull: Option<Timestamp>,
     pub unsettled: Unsettled,
-    /// Messages of its groups that wait for room in its window.
-    pub parked: VecDeque<Parked>,
+    added: Sequence,
     /// Set where it stands for another broker's consumers.
     pub proxy: Option<Proxy>,
     pub seat: Option<Seat>,
@@ -51,18 +50,10 @@ pub(super) struct Consumer {
     interests: Vec<u64>,
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Parked {
-    pub queue: QueueId,
-    pub position: Position,
-    pub starts_group: bool,
-}
-
 /// What is left to do for a consumer that has been taken off its queues.
 #[derive(Default)]
 struct Departure {
     queues: VecDeque<QueueId>,
-    parked: VecDeque<Parked>,
     was_subscribed: bool,
 }
 
@@ -80,7 +71,7 @@ impl Consumer {
             active: false,
             pull: None,
             unsettled: Unsettled::default(),
-            parked: VecDeque::new(),
+            added: Sequence(0),
             proxy: None,
             seat: None,
             announced: false,
@@ -181,7 +172,8 @@ impl Master {
 
     pub(super) fn install_consumer(&mut self, key: ConsumerKey, consumer: Consumer, queues: Vec<QueueId>) {
         consumer.watches().for_each(|part| self.routes.queue_watchers.insert(&part.name, key));
-        self.consumers.insert(key, consumer);
+        let added = self.allocate(1);
+        self.consumers.insert(key, Consumer { added, ..consumer });
         queues.into_iter().for_each(|queue| self.attach(key, queue));
     }
 
@@ -205,7 +197,13 @@ impl Master {
         if queue.is_closed_to(key.0) || (consumer.proxy.is_some() && !self.network.may_drain(key.0, queue)) {
             return;
         }
-        let member = Member { key, priority: consumer.subscription.priority, turn: 0 };
+        queue.turns += 1;
+        let member = Member {
+            key,
+            priority: consumer.subscription.priority,
+            added: consumer.added,
+            turn: queue.turns,
+        };
         // A subscription's selector has done its work on the way in.
         let selector = consumer.selector.clone().filter(|_| queue.filter.is_none());
         if consumer.subscription.browser {
@@ -288,7 +286,6 @@ impl Master {
         consumer.watches().for_each(|part| self.routes.queue_watchers.remove(&part.name, key));
         let departure = Departure {
             queues: std::mem::take(&mut consumer.queues),
-            parked: std::mem::take(&mut consumer.parked),
             was_subscribed: std::mem::take(&mut consumer.announced) && !consumer.subscription.browser,
         };
         let (window, now) = (consumer.window(), self.now);
@@ -306,8 +303,7 @@ impl Master {
         departure
     }
 
-    fn see_off(&mut self, Departure { queues, parked, was_subscribed }: Departure) {
-        parked.into_iter().for_each(|parked| self.make_ready(parked.queue, parked.position));
+    fn see_off(&mut self, Departure { queues, was_subscribed }: Departure) {
         for id in queues {
             self.clear_marks_if_unattended(id);
             self.consumer_left(id);
@@ -393,7 +389,6 @@ impl Master {
             for index in 0..consumer.queues.len() {
                 self.wake(self.consumers[&key].queues[index]);
             }
-            self.deliver_parked(key);
         }
         Some(result)
     }

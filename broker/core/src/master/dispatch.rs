@@ -1,13 +1,15 @@
 //! Decides which consumer gets which message.
 //!
 //! The first ready message that any consumer with room wants goes to the exclusive consumer if there is one, else
-//! to the owner of its group, else to the consumer of highest priority that has waited longest.
+//! to the owner of its group, else to the consumer of highest priority that has waited longest. A message that starts
+//! a group prefers, within that priority, whoever owns the fewest. One whose owner has no room stays ready.
 
 use std::cmp::Reverse;
 
 use super::Master;
 use super::class::{Member, Next};
-use super::consumer::{ConsumerKey, NUDGE_PAUSE_MIN, Parked};
+use super::consumer::{ConsumerKey, NUDGE_PAUSE_MIN};
+use super::queue::Queue;
 use super::timers::Timer;
 use crate::Effect;
 use crate::command::{Delivery, Event};
@@ -15,8 +17,6 @@ use crate::entry::{Entry, QueueId};
 
 /// How many messages one queue deals with before the others get a turn.
 pub(super) const SLICE: usize = 1024;
-/// A queue waits for a group's owner that has this many messages parked.
-const PARKED_MAX: usize = 65_536;
 
 struct Choice {
     entry: Entry,
@@ -70,9 +70,14 @@ impl Master {
             queue.groups.left_to_owner = true;
             return true;
         };
-        if self.consumers[&key].parked.len() >= PARKED_MAX
-            || (needs_mark && !self.clear_for_delivery(id, entry.position))
-        {
+        if !self.consumers[&key].has_credit() || self.consumers[&key].is_choked(queue) {
+            queue.choked |= self.consumers[&key].proxy.is_some();
+            queue.classes[class].pass(entry.position);
+            queue.classes[class].overtaken.entry(key).or_default().insert(entry.position);
+            queue.groups.left_to_owner = true;
+            return true;
+        }
+        if needs_mark && !self.clear_for_delivery(id, entry.position) {
             return false;
         }
 
@@ -80,8 +85,10 @@ impl Master {
         let class = &mut queue.classes[class];
         class.pass(entry.position);
         queue.deliveries += 1;
+        queue.turns += 1;
+        queue.last_served = Some(key);
         if let Some(member) = class.members.remove(place) {
-            class.join(Member { turn: queue.deliveries, ..member });
+            class.join(Member { turn: queue.turns, ..member });
         }
         queue.stock.hold(&entry);
         // A consumer here takes the group over from a bridge; another bridge does not.
@@ -91,42 +98,72 @@ impl Master {
         if assigns && (passed_over || entry.closes_group()) {
             queue.reconsider_groups();
         }
-        match self.consumers.get_mut(&key) {
-            Some(busy) if !busy.has_credit() || busy.is_choked(queue) => {
-                queue.choked |= busy.proxy.is_some();
-                busy.parked.push_back(Parked { queue: id, position: entry.position, starts_group });
-            }
-            _ => self.deliver(key, id, entry, starts_group),
-        }
+        self.deliver(key, id, entry, starts_group);
         true
     }
 
+    /// Whether another exclusive consumer has come first while the one that was served last still holds messages.
+    fn is_handing_over(&self, id: QueueId) -> bool {
+        let Some(queue) = self.queues.get(&id) else { return false };
+        let mut outranked = queue.exclusives.iter().skip(1).map(|member| member.key);
+        outranked.find(|&key| Some(key) == queue.last_served).is_some_and(|last| {
+            self.consumers[&last].unsettled.places().any(|(queue, _)| queue == id)
+                || self.transactions.values().any(|transaction| transaction.holds(last, id))
+        })
+    }
+
+    /// Some consumer holds less than it did.
+    pub(super) fn review_handovers(&mut self) {
+        while let Some(id) = self.handovers.pop() {
+            self.wake(id);
+        }
+    }
+
     fn choose(&mut self, id: QueueId) -> Option<Choice> {
+        if self.is_handing_over(id) {
+            self.handovers.extend((!self.handovers.contains(&id)).then_some(id));
+            return None;
+        }
         let queue = self.queues.get_mut(&id).filter(|queue| !queue.paused)?;
         let exclusive = queue.exclusives.first().map(|member| member.key);
-        let rank =
-            |choice: &Choice| (choice.entry.position, Reverse(choice.member.priority), choice.member.turn);
-        let (mut best, mut scans) = (None::<Choice>, Vec::new());
-        for index in 0..queue.classes.len() {
-            let mut choked = false;
-            let member = queue.classes[index].members.iter().copied().find(|member| {
+        let (mut choices, mut scans, mut choked) = (Vec::new(), Vec::new(), false);
+        for class in 0..queue.classes.len() {
+            let mut has_room = |queue: &Queue, member: &Member| {
                 let consumer = &self.consumers[&member.key];
                 exclusive.is_none_or(|only| only == member.key) && consumer.has_credit() && {
                     let waits = consumer.is_choked(queue);
                     choked |= waits;
                     !waits
                 }
-            });
-            queue.choked |= choked;
-            let Some(member) = member else { continue };
-            match queue.classes[index].peek(id, queue.stock.view(self.durable.queue(id))) {
-                Next::Entry(entry) => {
-                    best = best.into_iter().chain([Choice { entry, class: index, member }]).min_by_key(rank);
+            };
+            let Some(&member) = queue.classes[class].members.iter().find(|it| has_room(queue, it)) else {
+                continue;
+            };
+            let view = queue.stock.view(self.durable.queue(id));
+            match queue.classes[class].peek(id, view) {
+                Next::Entry(entry) if entry.group().is_some() && queue.groups.owner(&entry).is_none() => {
+                    let members = queue.classes[class].members.iter().filter(|it| has_room(queue, it));
+                    choices.extend(members.map(|&member| Choice { entry, class, member }));
                 }
-                Next::Scan(job) => scans.push(job),
-                Next::Wait | Next::Nothing => {}
+                Next::Entry(entry) => choices.push(Choice { entry, class, member }),
+                Next::Nothing => {}
+                Next::Scan(job) => {
+                    scans.push(job);
+                    continue;
+                }
+                Next::Wait => continue,
+            }
+            for (owner, entry) in queue.classes[class].first_overtaken(view) {
+                let member =
+                    queue.classes[class].members.iter().find(|it| it.key == owner && has_room(queue, it));
+                choices.extend(member.map(|&member| Choice { entry, class, member }));
             }
         }
+        queue.choked |= choked;
+        let best = choices.into_iter().min_by_key(|Choice { entry, member, .. }| {
+            let groups = entry.group().map(|_| queue.groups.owned_by(member.key));
+            (entry.position, Reverse(member.priority), groups, member.turn)
+        });
         scans.into_iter().for_each(|job| self.start_job(job));
         best
     }
@@ -135,29 +172,7 @@ impl Master {
     pub(super) fn unchoke(&mut self, id: QueueId) {
         let Some(queue) = self.queues.get_mut(&id).filter(|queue| queue.choked) else { return };
         queue.choked = false;
-        let waiting: Vec<_> =
-            queue.consumers().filter(|key| !self.consumers[key].parked.is_empty()).collect();
         self.wake(id);
-        waiting.into_iter().for_each(|key| self.deliver_parked(key));
-    }
-
-    pub(super) fn deliver_parked(&mut self, key: ConsumerKey) {
-        while let Some(consumer) = self.consumers.get_mut(&key).filter(|consumer| consumer.has_credit()) {
-            let Some(&Parked { queue, position, starts_group }) = consumer.parked.front() else { return };
-            if self.queues.get(&queue).is_some_and(|source| source.paused) {
-                return;
-            }
-            if let Some(source) = self.queues.get_mut(&queue).filter(|source| consumer.is_choked(source)) {
-                source.choked = true;
-                return;
-            }
-            consumer.parked.pop_front();
-            match self.entry(queue, position) {
-                Some(entry) if entry.is_expired(self.now) => self.expire(queue, entry),
-                Some(entry) => self.deliver(key, queue, entry, starts_group),
-                None => {}
-            }
-        }
     }
 
     pub(super) fn deliver(&mut self, key: ConsumerKey, id: QueueId, entry: Entry, starts_group: bool) {

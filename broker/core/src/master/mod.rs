@@ -103,6 +103,8 @@ pub(crate) struct Master {
     routes: Routes,
     /// Queues that may have something to dispatch.
     awake: VecDeque<QueueId>,
+    /// Queues that wait for an exclusive consumer to settle what it holds.
+    handovers: Vec<QueueId>,
     /// Messages in all queues.
     messages: u64,
     /// References to a scratch body beyond the first.
@@ -194,6 +196,7 @@ impl Master {
             queues: FxHashMap::default(),
             routes: Routes::default(),
             awake: VecDeque::new(),
+            handovers: Vec::new(),
             messages: 0,
             shared_scratch: FxHashMap::default(),
             admission: Admission::default(),
@@ -253,9 +256,15 @@ impl Master {
         {
             return Err(Refusal::IllegalState("the connection is not open".to_owned()));
         }
+        let may_wait = matches!(
+            command,
+            Command::Send { .. } | Command::Commit { .. } | Command::Prepare(_) | Command::Bridge(_)
+        );
+        if may_wait && self.admission.is_closing(from) {
+            return Err(Refusal::IllegalState("the connection is closing".to_owned()));
+        }
         self.authorize(from, &command)?;
-        if self.must_wait_for_sends(from, &command) {
-            self.defer(from, request, command);
+        if self.defer(from, request, &command) {
             return Ok(Answer::Later);
         }
         let key = |consumer| ConsumerKey(from, consumer);
@@ -310,7 +319,9 @@ impl Master {
             Command::Doom { transaction, reason } => {
                 self.doom(&TransactionKey::new(from, transaction), reason)
             }
-            Command::Commit { transaction, one_phase } => self.commit(from, transaction, one_phase)?,
+            Command::Commit { transaction, one_phase } => {
+                self.commit(from, TransactionKey::new(from, transaction), one_phase)?
+            }
             Command::Rollback(transaction) => self.rollback(from, transaction)?,
             Command::CreateDestination(destination) => self.create_destination(from, &destination)?,
             Command::DeleteDestination(destination) => self.delete_destination(from, &destination)?,

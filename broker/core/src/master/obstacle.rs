@@ -34,14 +34,7 @@ impl Master {
 
     /// Who keeps the messages that are in flight.
     fn holder(&self, queue: &Queue) -> Obstacle {
-        let mut members = queue.classes.iter().flat_map(|class| &class.members);
-        if queue.forwarding.tied.total().messages > 0 {
-            Obstacle::Bridge
-        } else if members.any(|member| !self.member(member).parked.is_empty()) {
-            Obstacle::GroupOwnerFull
-        } else {
-            Obstacle::Unacknowledged
-        }
+        if queue.forwarding.tied.total().messages > 0 { Obstacle::Bridge } else { Obstacle::Unacknowledged }
     }
 
     /// Why consumers do not get the messages that are ready.

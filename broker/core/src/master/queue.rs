@@ -38,6 +38,8 @@ pub(super) struct Queue {
     pub browsers: Vec<Class>,
     /// Consumers that asked to be the only one, by priority and then by age. The first is.
     pub exclusives: Vec<Member>,
+    pub last_served: Option<ConsumerKey>,
+    pub turns: u64,
     pub groups: Groups,
     pub forwarding: Forwarding,
     /// Finds what a `drop-oldest` policy drops.
@@ -78,6 +80,8 @@ impl Queue {
             classes: Vec::new(),
             browsers: Vec::new(),
             exclusives: Vec::new(),
+            last_served: None,
+            turns: 0,
             groups: Groups::default(),
             forwarding: Forwarding::default(),
             sweeper: Cursor::default(),
@@ -147,8 +151,9 @@ impl Queue {
         });
         self.classes[at].join(member);
         if exclusive {
-            self.exclusives
-                .insert(self.exclusives.partition_point(|other| other.priority >= member.priority), member);
+            self.exclusives.push(member);
+            self.exclusives.sort_by_key(Member::seniority);
+            self.reconsider_groups();
         }
     }
 
@@ -161,6 +166,7 @@ impl Queue {
         }
         self.exclusives.retain(|member| member.key != key);
         self.groups.owners.retain(|_, (owner, _)| *owner != key);
+        self.groups.counts.remove(&key);
         self.reconsider_groups();
     }
 
@@ -177,9 +183,11 @@ impl Queue {
 pub(super) struct Groups {
     /// With the last entry given to each.
     owners: FxHashMap<u32, (ConsumerKey, Position)>,
+    /// How many each consumer owns.
+    counts: FxHashMap<ConsumerKey, usize>,
     /// Twice the number of owners that the last sweep kept.
     sweep_at: usize,
-    /// A class has passed over an entry whose group's owner has another selector.
+    /// A class has passed over an entry whose group's owner has another selector, or no room.
     pub left_to_owner: bool,
 }
 
@@ -188,18 +196,28 @@ impl Groups {
         self.owners.get(&entry.group()?).map(|&(owner, _)| owner)
     }
 
+    pub fn owned_by(&self, consumer: ConsumerKey) -> usize {
+        self.counts.get(&consumer).copied().unwrap_or(0)
+    }
+
     /// Notes who gets the entry, and says whether that makes it the group's owner.
     pub fn assign(&mut self, entry: &Entry, consumer: ConsumerKey, view: View) -> bool {
         let Some(group) = entry.group() else { return false };
         if self.owners.len() >= self.sweep_at.max(GROUPS_KEPT) {
-            self.owners.retain(|_, &mut (_, last)| view.get(last).is_some());
+            for (_, (owner, _)) in self.owners.extract_if(|_, &mut (_, last)| view.get(last).is_none()) {
+                *self.counts.entry(owner).or_insert(1) -= 1;
+            }
             self.sweep_at = 2 * self.owners.len();
         }
         let before = if entry.closes_group() {
             self.owners.remove(&group)
         } else {
+            *self.counts.entry(consumer).or_default() += 1;
             self.owners.insert(group, (consumer, entry.position))
         };
+        if let Some((owner, _)) = before {
+            *self.counts.entry(owner).or_insert(1) -= 1;
+        }
         before.is_none_or(|(owner, _)| owner != consumer)
     }
 }

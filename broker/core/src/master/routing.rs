@@ -191,7 +191,7 @@ impl Master {
     /// Routes a message that was accepted earlier, and so cannot be refused any more.
     pub(super) fn route_accepted(&mut self, head: &Head, sender: Option<&str>) -> Vec<Target> {
         if let Some(route) = &head.route {
-            return self.follow_route(route, head);
+            return self.lacking(head, self.follow_route(route, head));
         }
         let addressees = self.addressees(head).unwrap_or_default();
         self.targets(&addressees, head, sender)

@@ -175,10 +175,11 @@ impl Master {
         }
         // Its time to live starts now.
         let life = head.timestamp.zip(head.expires).map(|(sent, expires)| expires.since(sent));
+        let ttl = head.route.as_ref().and_then(|route| route.ttl);
         let amendment = Amendment {
             id: timetable.is_some_and(|timetable| timetable.repeats()).then(|| self.new_message_id()),
             timestamp: life.map(|_| self.now),
-            expires: life.map(|life| Some(self.now + life)),
+            expires: ttl.or(life).map(|life| Some(self.now + life)),
             remove_properties: Timetable::PROPERTIES.map(str::to_owned).into(),
             ..Amendment::default()
         };

@@ -13,7 +13,7 @@ use crate::audit::Stamp;
 use crate::bridge::Transfer;
 use crate::command::{ConnectionId, Event};
 use crate::entry::{Body, Entry};
-use crate::message::{Envelope, Head, PIECE_BYTES};
+use crate::message::{Amendment, Envelope, Head, PIECE_BYTES};
 use crate::timetable::Timetable;
 use crate::{Effect, Refusal, Request};
 
@@ -27,6 +27,9 @@ pub(super) struct Send {
     pub staging: Staging,
     /// Its connection has been told that it is held.
     pub told: bool,
+    /// Orders it among all that waits.
+    pub ticket: u64,
+    pub waited: bool,
 }
 
 pub(super) enum Origin {
@@ -66,7 +69,19 @@ impl Master {
             Origin::Client(transaction) => self.plan_send(from, transaction.as_ref(), envelope)?,
             Origin::Bridge(transfer) => self.plan_transfer(from, transfer, head)?.map(Plan::Queues),
         };
-        let Some(plan) = plan else { return Ok(Answer::DONE) };
+        let Some(mut plan) = plan else { return Ok(Answer::DONE) };
+        // Outside a transaction, each queue of an exchange refuses for itself.
+        let mut refusals = Vec::new();
+        if let (Plan::Queues(targets), Origin::Client(None), Some(_)) = (&mut plan, &send.origin, &head.route)
+        {
+            targets.retain(|target| {
+                let room = self.room_for(false, envelope, std::slice::from_ref(target), &send.origin);
+                room.map_err(|refusal| refusals.push(refusal)).is_ok()
+            });
+            if targets.is_empty() && !refusals.is_empty() {
+                return self.refuse(refusals, envelope);
+            }
+        }
         let targets = if let Plan::Queues(targets) = &plan { targets.as_slice() } else { &[] };
 
         // A transaction's messages are routed again at commit, and an XA branch may have to outlive this master.
@@ -110,6 +125,11 @@ impl Master {
         }
         let durable = logged || head.persistent;
         match &send.origin {
+            Origin::Client(_) if !refusals.is_empty() => {
+                let names = targets.iter().map(|target| &self.queues[&target.queue].destination);
+                let stamps = Vec::from_iter(names.filter_map(|name| Stamp::of_copy(head, name)));
+                self.audit(stamps.into_iter(), durable);
+            }
             Origin::Client(_) => self.audit(Stamp::all_of(head, self.owner(from)), durable),
             Origin::Bridge(transfer) => self.audit_transfer(from, transfer, head, logged),
         }
@@ -130,9 +150,33 @@ impl Master {
             (Origin::Bridge(transfer), Plan::Queues(targets)) => {
                 self.publish_transfer(transfer, head, body, targets)
             }
+            (_, plan) if send.waited => self.carry_out_late(plan, head, body),
             (_, plan) => self.carry_out(plan, head, body),
         }
+        if !refusals.is_empty() {
+            return self.refuse(refusals, envelope);
+        }
         Ok(if durable { Answer::DONE } else { Answer::Now })
+    }
+
+    /// Gives the last refusal, whose queue the caller lets dead-letter the message. The other queues do so here.
+    fn refuse(&mut self, mut refusals: Vec<Refusal>, envelope: &Envelope) -> Result<Answer, Refusal> {
+        let last = refusals.pop();
+        for refusal in refusals {
+            if let Refusal::Full { destination, .. } = refusal {
+                self.dead_letter_refused(&destination, envelope);
+            }
+        }
+        last.map_or(Ok(Answer::DONE), Err)
+    }
+
+    /// Leaves out the queues that took an earlier send of the message, which others refused.
+    pub(super) fn lacking(&self, head: &Head, mut targets: Vec<Target>) -> Vec<Target> {
+        targets.retain(|target| {
+            Stamp::of_copy(head, &self.queues[&target.queue].destination)
+                .is_none_or(|it| !self.is_audited(it))
+        });
+        targets
     }
 
     /// `None` if there is nothing to store.
@@ -164,7 +208,7 @@ impl Master {
             if envelope.mandatory && targets.is_empty() {
                 return Err(Refusal::Unroutable(head.destination.clone()));
             }
-            return Ok(Some(timetable.map_or(Plan::Queues(targets), Plan::Schedule)));
+            return Ok(Some(timetable.map_or(Plan::Queues(self.lacking(head, targets)), Plan::Schedule)));
         }
         let mut addressees = self.addressees(head)?;
         self.may_address(from, &addressees, envelope.mandatory)?;
@@ -183,6 +227,18 @@ impl Master {
             return Err(Refusal::Unroutable(head.destination.clone()));
         }
         Ok(Some(plan))
+    }
+
+    /// For a message that has waited, or was sent in a transaction. One for an exchange lives from now.
+    pub(super) fn carry_out_late(&mut self, plan: Plan, head: &Head, body: Body) {
+        match (plan, head.route.as_ref().and_then(|route| route.ttl)) {
+            (Plan::Queues(targets), Some(ttl)) => {
+                let head = Head { expires: Some(self.now + ttl), ..head.clone() };
+                let amendment = Amendment { expires: Some(head.expires), ..Amendment::default() };
+                self.publish(&head, Entry::new(&head, body, self.now), targets, Some(&amendment));
+            }
+            (plan, _) => self.carry_out(plan, head, body),
+        }
     }
 
     pub(super) fn carry_out(&mut self, plan: Plan, head: &Head, body: Body) {

@@ -3,10 +3,11 @@
 //! Bodies go to the log (or to scratch) as they are sent, and only their heads stay here. The commit routes them
 //! and writes one unit of small records. An open transaction is live state: it ends with its connection or epoch.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Master;
 use super::consumer::ConsumerKey;
+use super::held::Lane;
 use super::queue::Queue;
 use super::routing::Target;
 use super::send::Plan;
@@ -26,6 +27,8 @@ const XID_PART_BYTES_MAX: usize = 256;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum TransactionKey {
     Local(ConnectionId, u64),
+    /// A local one whose commit is waiting. Its number is free again.
+    Committing(u64),
     Xa(Xid),
 }
 
@@ -42,6 +45,8 @@ impl TransactionKey {
 pub(super) struct Transaction {
     /// The connections that have begun or joined it.
     pub members: Vec<ConnectionId>,
+    /// Those in which it has sent, until it is prepared.
+    pub lanes: BTreeSet<Lane>,
     /// The user who began it; empty without logins.
     pub owner: String,
     /// Each with its sender, for `noLocal`.
@@ -62,6 +67,10 @@ pub(super) struct Transaction {
 }
 
 impl Transaction {
+    pub fn holds(&self, consumer: ConsumerKey, queue: QueueId) -> bool {
+        self.settled.get(&consumer).is_some_and(|taken| taken.iter().any(|held| held.queue == queue))
+    }
+
     pub fn settlements(&self) -> impl Iterator<Item = (QueueId, Position)> {
         self.settled
             .values()
@@ -212,10 +221,9 @@ impl Master {
     pub(super) fn commit(
         &mut self,
         from: ConnectionId,
-        id: TransactionId,
+        key: TransactionKey,
         one_phase: bool,
     ) -> Result<(), Refusal> {
-        let key = TransactionKey::new(from, id);
         match self.transactions.get(&key) {
             None if matches!(key, TransactionKey::Local(..)) => {
                 return Err(Refusal::RolledBack("it was not open on this connection".to_owned()));
@@ -249,6 +257,7 @@ impl Master {
                 consumer.unsettled.forget_claims(taken);
             }
         }
+        self.review_handovers();
         for (queue, position) in transaction.settlements() {
             if let Some(entry) = self.entry(queue, position) {
                 self.consume(queue, entry);
@@ -265,7 +274,7 @@ impl Master {
                 Ok(Some(timetable)) => Plan::Schedule(timetable),
                 _ => Plan::Queues(self.route_accepted(&head, sender.as_deref())),
             };
-            self.carry_out(plan, &head, body);
+            self.carry_out_late(plan, &head, body);
         }
     }
 
@@ -293,6 +302,7 @@ impl Master {
     pub(super) fn undo(&mut self, key: &TransactionKey) {
         let Some(transaction) = self.take_transaction(key) else { return };
         self.close_out(key, &transaction, false);
+        self.cancel_held(key);
         transaction.sends.into_iter().for_each(|(body, ..)| self.release(body));
         let mut returned = transaction.inherited;
         for (key, taken) in transaction.settled {

@@ -125,6 +125,7 @@ impl Master {
         branch.sends.iter().for_each(|&(body, ..)| self.unstage(body));
         if let Some(mut transaction) = self.take_transaction(&key) {
             (transaction.members, transaction.prepared) = (Vec::new(), Some(number));
+            transaction.lanes.clear();
             self.transactions.insert(key, transaction);
         }
         Ok(Reply::Prepared { read_only: false })

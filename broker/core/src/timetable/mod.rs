@@ -59,13 +59,13 @@ pub enum TimetableError {
 impl Timetable {
     /// The properties that make a schedule. A fired message no longer has them.
     pub const PROPERTIES: [&str; 4] = [DELAY, PERIOD, REPEAT, CRON];
-    /// The property that a fired message gains. A message that has it is not scheduled again.
+    /// The property that a fired message gains.
     pub const JOB_ID: &str = "scheduledJobId";
 
     /// `None` if the message is to go at once. A repeat count alone schedules nothing.
     pub fn of(properties: &Properties) -> Result<Option<Self>, TimetableError> {
         let get = |name| properties.get(name).filter(|value| !matches!(value, Value::Null));
-        if [DELAY, PERIOD, CRON].into_iter().all(|name| get(name).is_none()) || get(Self::JOB_ID).is_some() {
+        if [DELAY, PERIOD, CRON].into_iter().all(|name| get(name).is_none()) {
             return Ok(None);
         }
         let number = |name| get(name).map_or(Some(0), whole_number);
@@ -146,10 +146,10 @@ mod tests {
     }
 
     #[test]
-    fn only_a_delay_period_or_cron_entry_schedules_and_only_once() {
+    fn only_a_delay_period_or_cron_entry_schedules() {
         assert_eq!(of(&[]), Ok(None));
         assert_eq!(of(&[(REPEAT, "3")]), Ok(None));
-        assert_eq!(of(&[(DELAY, "5"), (Timetable::JOB_ID, "job")]), Ok(None));
+        assert_eq!(of(&[(DELAY, "5"), (Timetable::JOB_ID, "job")]), of(&[(DELAY, "5")]));
         assert_eq!(Timetable::of(&Properties(vec![(DELAY.into(), Value::Null)])), Ok(None));
         for value in [Value::Byte(5), Value::Short(5), Value::Int(5), Value::Long(5), " 5 ".into()] {
             assert_eq!(Timetable::of(&Properties(vec![(DELAY.into(), value)])), of(&[(DELAY, "5")]));

@@ -225,10 +225,10 @@ fn a_queue_of_another_protocol_takes_the_first_arguments_it_is_declared_with() {
     rig.fill("q", &["old", "new"]);
     rig.declare("q", QueueOptions::default());
     rig.declare("dead", durable());
-    rig.declare("q", QueueOptions { max_length: Some(1), ..dying_into("dead") });
+    rig.declare("q", QueueOptions { max_length: Some(2), ..dying_into("dead") });
     rig.fail_over();
     rig.fill("q", &["newest"]);
-    assert_eq!(texts(&rig.drain("dead")), ["old", "new"]);
+    assert_eq!(texts(&rig.drain("dead")), ["old"]);
 }
 
 #[test]
@@ -366,4 +366,24 @@ fn a_policy_caps_what_a_consumer_without_a_limit_holds() {
     let got = rig.next(consumer);
     rig.settle(consumer, &got, Outcome::Seen);
     assert!(rig.received(consumer).is_empty());
+}
+
+#[test]
+fn a_first_declaration_that_could_discard_a_backlog_is_refused() {
+    let mut rig = Rig::new();
+    rig.fill("q", &["0", "1", "2"]);
+    let holder = rig.consume(Subscription { prefetch: 1, ..from(queue("q")) });
+    let bytes = rig.stats("q").unwrap().bytes;
+    for options in [
+        QueueOptions { max_length: Some(2), ..durable() },
+        QueueOptions { max_length_bytes: Some(bytes - 1), ..dying_into("dead") },
+        QueueOptions { expires: millis(60_000), ..durable() },
+    ] {
+        let declare = TopologyCommand::DeclareQueue { name: "q".into(), options: Some(options) };
+        let result = rig.change(holder.0, declare);
+        assert!(matches!(result, Err(Refusal::IllegalState(_))), "{result:?}");
+    }
+    rig.close(holder.0, Seen::None);
+    rig.declare("q", QueueOptions { max_length: Some(3), max_length_bytes: Some(bytes), ..durable() });
+    assert_eq!(texts(&rig.drain("q")), ["0", "1", "2"]);
 }

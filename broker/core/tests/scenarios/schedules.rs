@@ -110,3 +110,19 @@ fn listing_a_message_for_an_exchange_does_not_deliver_it() {
     rig.wait(10);
     assert_eq!((rig.drain("q").len(), rig.drain("listed").len()), (0, 1));
 }
+
+#[test]
+fn a_delivered_message_that_is_sent_again_with_a_new_delay_is_delayed_again() {
+    let mut rig = Rig::new();
+    let mut next = message(queue("q"), "retry");
+    for round in 0..2 {
+        next.head.id.sequence += 1;
+        next.head.properties.set("AMQ_SCHEDULED_DELAY", Value::Long(1000));
+        rig.send_all([next]);
+        rig.wait(900);
+        assert!(rig.drain("q").is_empty(), "round {round} is early");
+        rig.wait(100);
+        next = rig.drain("q").remove(0).message;
+        assert!(next.head.properties.get("scheduledJobId").is_some());
+    }
+}

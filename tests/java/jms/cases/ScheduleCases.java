@@ -89,11 +89,6 @@ public class ScheduleCases extends Fixture {
         expectNothing(consumer);
     }
 
-    public void jobIdStopsASecondScheduling() throws Exception {
-        send(queue, msg("now").with(DELAY, 600_000L).with("scheduledJobId", "earlier"));
-        expectQueue(queue, "now");
-    }
-
     public void jobCanBeListedAndRemoved() throws Exception {
         send(queue, traced("nightly").with("AMQ_SCHEDULED_CRON", "0 0 29 2 *"));
         Message job = expectOnly(listJobs(), "nightly");

@@ -90,8 +90,6 @@ impl Master {
         if queue.durable {
             self.journal.write(Kind::PauseQueue(pb::PauseQueue { queue: id.0, paused }));
         }
-        let consumers: Vec<_> = queue.consumers().collect();
-        consumers.into_iter().for_each(|key| self.deliver_parked(key));
         self.wake(id);
     }
 

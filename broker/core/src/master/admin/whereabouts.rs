@@ -38,8 +38,7 @@ impl Master {
 
         let wanted = |at: (QueueId, Position)| held.contains(&at).then_some(Place(Spot::Queue(at.0, at.1)));
         for (key, consumer) in self.consumers.iter().filter(|(_, one)| !one.subscription.browser) {
-            let parked = consumer.parked.iter().map(|parked| (parked.queue, parked.position));
-            found.extend(consumer.unsettled.places().chain(parked).filter_map(wanted).filter_map(|place| {
+            found.extend(consumer.unsettled.places().filter_map(wanted).filter_map(|place| {
                 let name = Some(consumer.subscription.name.clone()).filter(|name| !name.is_empty());
                 Some((place, Whereabouts::InFlight(Holder { consumer: name, ..self.holding_client(key.0)? })))
             }));

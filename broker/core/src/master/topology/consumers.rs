@@ -97,6 +97,7 @@ impl Master {
     }
 
     pub(in crate::master) fn holdings_changed(&mut self, key: ConsumerKey) {
+        self.review_handovers();
         if let Some(seat) = self.consumers.get(&key).and_then(|consumer| consumer.seat.as_ref()) {
             self.review_window(key.0, seat.lane);
         }
@@ -127,8 +128,6 @@ impl Master {
         // Whichever queue wakes first may use up the room, so the one that has waited longest does.
         keys.sort_by_key(|key| Some(self.consumers.get(key)?.seat.as_ref()?.turn));
         for key in keys {
-            // What one of them had parked may have filled it again.
-            let full = self.topology.windows.get(&(from, lane)).is_some_and(|window| window.full);
             self.change_credit(key, |consumer| {
                 consumer.seat.iter_mut().for_each(|seat| seat.throttled = full)
             });

@@ -7,11 +7,12 @@ use ferrymq_proto::record::record::Kind;
 use super::Declared;
 use crate::command::ConnectionId;
 use crate::entry::QueueId;
+use crate::master::class::Member;
 use crate::master::consumer::ConsumerKey;
 use crate::master::queue::Queue;
 use crate::master::timers::Timer;
 use crate::master::{Master, Waiter};
-use crate::topology::{QueueOptions, QueueSummary};
+use crate::topology::{Overflow, QueueOptions, QueueSummary};
 use crate::{Destination, Refusal};
 
 const LEASE_MIN: Duration = Duration::from_millis(1);
@@ -125,6 +126,17 @@ impl Master {
         if asked.auto_delete {
             return super::check_equivalent("queue", name, asked.difference(&plain));
         }
+        let total = self.queues[&id].stock.total;
+        let is_too_short = asked.max_length.is_some_and(|max| max < total.messages)
+            || asked.max_length_bytes.is_some_and(|max| max < total.bytes);
+        if (is_too_short && asked.overflow == Overflow::DropHead)
+            || (asked.expires.is_some() && total.messages > 0)
+        {
+            return Err(Refusal::IllegalState(format!(
+                "these arguments could discard the {} messages that queue '{name}' in vhost '/' holds; drain it first",
+                total.messages
+            )));
+        }
         if asked != plain {
             self.journal.write(Kind::Declare(asked.record(id.0, self.owner(from))));
             self.apply_options(id, asked, None, self.owner(from).to_owned());
@@ -141,9 +153,12 @@ impl Master {
     ) {
         let Some(queue) = self.queues.get_mut(&id) else { return };
         queue.policy.max_deliveries = options.deliveries_within(queue.policy.max_deliveries);
-        if options.single_active_consumer && queue.exclusives.is_empty() {
+        if options.single_active_consumer {
             let local = queue.classes.iter().filter(|class| class.bound_for.is_none());
             queue.exclusives = local.flat_map(|class| &class.members).copied().collect();
+            queue.exclusives.retain(|member| self.consumers[&member.key].announced);
+            queue.exclusives.sort_by_key(Member::seniority);
+            queue.reconsider_groups();
         }
         queue.declared = Some(Box::new(Declared {
             options,
