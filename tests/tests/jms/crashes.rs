@@ -8,7 +8,7 @@ use crate::kit;
 #[ignore = "needs Java; run tests/run"]
 fn durable_state_outlives_the_master() {
     let cluster = Cluster::raft(3);
-    kit::passes_through_crashes(&cluster.failover_url(), || {
+    kit::passes_through_crashes("crashes", "6.2.7", &cluster.failover_url(), || {
         let old = cluster.master();
         old.kill();
         assert_ne!(cluster.master().openwire, old.openwire);
@@ -30,7 +30,7 @@ fn durable_state_outlives_a_standalone_node() {
 }
 
 fn outlives_a_power_cut(cluster: &Cluster) {
-    kit::passes_through_crashes(&cluster.failover_url(), || {
+    kit::passes_through_crashes("crashes", "6.2.7", &cluster.failover_url(), || {
         cluster.kill_all();
         cluster.start_all();
     });

@@ -15,9 +15,9 @@ pub fn passes(cases: &str, client: &str, url: &str) {
     judge(Process::spawn(command(cases, client, url).env("JMS_JOBS", "12")));
 }
 
-/// Runs the cases in `crashes`, calling `crash` whenever one asks. It must leave the broker serving.
-pub fn passes_through_crashes(url: &str, crash: impl Fn()) {
-    let mut kit = Process::spawn(command("crashes", "6.2.7", url).env("JMS_JOBS", "1"));
+/// Runs the cases one at a time, calling `crash` whenever one asks. It must leave the broker serving.
+pub fn passes_through_crashes(cases: &str, client: &str, url: &str, crash: impl Fn()) {
+    let mut kit = Process::spawn(command(cases, client, url).env("JMS_JOBS", "1").env("JMS_SECONDS", "280"));
     for answered in 0.. {
         let asked = wait_for("the kit to ask for a crash or to finish", || {
             let output = kit.stdout();

@@ -1,6 +1,7 @@
 //! Unmodified Java clients against real nodes: the kit in `tests/java/jms` and the application in
 //! `tests/java/spring`.
 
+mod adapter;
 mod crashes;
 mod kit;
 mod messaging;

@@ -2,7 +2,10 @@ package cases;
 
 import java.io.IOException;
 import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.HashSet;
 import java.util.List;
+import java.util.Set;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.TimeUnit;
 import javax.jms.*;
@@ -20,6 +23,8 @@ import org.apache.activemq.transport.TransportFilter;
 
 /** Transactions are all or nothing, however their connections break or close. Classic does not promise this. */
 public class ReplayCases extends Fixture {
+    private static final String[] JOBS = numbers(0, 12);
+
     private final Relay relay = relay();
     private final String failover = "failover:(" + relay.url() + ")";
     private final Queue out = queue("out");
@@ -163,31 +168,23 @@ public class ReplayCases extends Fixture {
         copyPastAStaleBatch(5, redeliveries(-1));
     }
 
-    /** The client keeps 0, 1 and 2 through the reconnect, to redeliver them, although 1 has gone meanwhile. */
-    private void copyPastAStaleBatch(int batch, String option) throws Exception {
-        String[] jobs = numbers(0, 12);
-        for (String job : jobs) {
-            send(queue, msg(job).with("job", job));
-        }
-        ActiveMQConnection connection = connectTo(failover, option, "jms.checkForDuplicates=true");
-        Session session = session(connection, TX);
-        MessageConsumer consumer = session.createConsumer(queue);
-        expect(consumer, "0", "1", "2");
-        Session other = session(TX);
-        MessageConsumer picky = other.createConsumer(queue, "job = '1'");
-        connection.getRedeliveryPolicy().setInitialRedeliveryDelay(1500);
-        session.rollback();
-        connection.getRedeliveryPolicy().setInitialRedeliveryDelay(0);
-        reconnectAfter(session, () -> {
-            relay.refuse(true);
-            relay.cut();
-            send(other, out, text(next(picky)));
-            other.commit();
-            relay.refuse(false);
-        });
+    public void staleBatchThatIsAcknowledgedLeavesNothingInFlight() throws Exception {
+        settlePastAStaleBatch(3, false);
+    }
 
+    public void staleBatchThatIsAcknowledgedInOtherSizesLeavesNothingInFlight() throws Exception {
+        settlePastAStaleBatch(2, false);
+    }
+
+    public void staleBatchThatIsRejectedLeavesNothingInFlight() throws Exception {
+        settlePastAStaleBatch(3, true);
+    }
+
+    private void copyPastAStaleBatch(int batch, String option) throws Exception {
+        Session session = session(connectTo(failover, option, "jms.checkForDuplicates=true"), TX);
+        MessageConsumer consumer = withStaleBatch(session, session::rollback);
         List<String> copied = new ArrayList<>(List.of("1"));
-        while (copied.size() < jobs.length) {
+        while (copied.size() < JOBS.length) {
             List<String> taken = new ArrayList<>(List.of(text(next(consumer))));
             for (Message more; taken.size() < batch && (more = consumer.receive(QUIET)) != null; ) {
                 taken.add(text(more));
@@ -200,10 +197,54 @@ public class ReplayCases extends Fixture {
                 session.rollback();
             }
         }
-        same("committed", List.of(jobs).stream().sorted().toList(), copied.stream().sorted().toList());
+        same("committed", Arrays.stream(JOBS).sorted().toList(), copied.stream().sorted().toList());
         disconnect(session);
         expectQueue(out, copied.toArray(String[]::new));
         expectQueue(queue);
+    }
+
+    /** With one redelivery allowed, a second recover() rejects the batch. */
+    private void settlePastAStaleBatch(int batch, boolean rejects) throws Exception {
+        Session session = session(connectTo(failover, redeliveries(1), "jms.checkForDuplicates=true"), CLIENT);
+        MessageConsumer consumer = withStaleBatch(session, session::recover);
+        Set<String> seen = new HashSet<>();
+        for (boolean first = true; first || browse(queue, null).length > 0; first = false) {
+            Message last = next(consumer);
+            seen.add(text(last));
+            Message more;
+            for (int taken = 1; taken < batch && (more = consumer.receive(QUIET)) != null; taken++) {
+                seen.add(text(more));
+            }
+            if (first && rejects) {
+                session.recover();
+            } else {
+                last.acknowledge();
+            }
+            sync(session);
+        }
+        same("received", Set.of(JOBS), seen);
+    }
+
+    /** The client keeps 0, 1 and 2 through a reconnect, to redeliver them, although another moves 1 to out meanwhile. */
+    private MessageConsumer withStaleBatch(Session session, Action undo) throws Exception {
+        for (String job : JOBS) {
+            send(queue, msg(job).with("job", job));
+        }
+        MessageConsumer consumer = session.createConsumer(queue);
+        expect(consumer, "0", "1", "2");
+        Session other = session(TX);
+        MessageConsumer picky = other.createConsumer(queue, "job = '1'");
+        connectionOf(session).getRedeliveryPolicy().setInitialRedeliveryDelay(1500);
+        undo.run();
+        connectionOf(session).getRedeliveryPolicy().setInitialRedeliveryDelay(0);
+        reconnectAfter(session, () -> {
+            relay.refuse(true);
+            relay.cut();
+            send(other, out, text(next(picky)));
+            other.commit();
+            relay.refuse(false);
+        });
+        return consumer;
     }
 
     private ActiveMQConnection breakingBeforeItsFirstCommit() throws JMSException {
