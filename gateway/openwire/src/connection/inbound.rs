@@ -3,7 +3,7 @@
 //! A replay after a reconnect needs little here: the core takes repeated adds as one, and commands for a consumer
 //! that has gone are dropped. Only the gateway can tell, though, that a [replay](super::replay) lacks commands.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use ferrymq_broker::LoginRefused;
@@ -326,7 +326,7 @@ impl Inbound<'_> {
         if let (Outcome::Rejected(Rejection { repeat: true, .. }), Some(replay)) =
             (&outcome, &self.state.replay)
             && (consumer.id.session == CONNECTION_SESSION || replay.has_used_xa())
-            && replay.may_await_rollback()
+            && replay.may_await_rollback(Instant::now())
         {
             outcome = Outcome::Postponed(REPEAT_PAUSE);
         }

@@ -6,11 +6,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::hash::BuildHasher;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ferrymq_core::Runs;
 use ferrymq_core::command::TransactionId;
-use tokio::time::Instant;
 
 use crate::codec::{Command, Key, TransactionOperation};
 
@@ -126,8 +125,8 @@ impl Replay {
     }
 
     /// Whether the client may still have to roll back a transaction from before the reconnect.
-    pub fn may_await_rollback(&self) -> bool {
-        !self.transactions.is_empty() || self.last_end.elapsed() < ROLLBACK_PATIENCE
+    pub fn may_await_rollback(&self, now: Instant) -> bool {
+        !self.transactions.is_empty() || now < self.last_end + ROLLBACK_PATIENCE
     }
 }
 
@@ -167,15 +166,13 @@ mod tests {
         assert_eq!(run(&mut replay, &[10, 13]), None);
     }
 
-    #[tokio::test(start_paused = true)]
-    async fn a_rollback_is_awaited_while_a_replayed_transaction_is_open_and_a_while_longer() {
+    #[test]
+    fn a_rollback_is_awaited_while_a_replayed_transaction_is_open_and_a_while_longer() {
         let mut replay = Replay::new();
         replay.begin(&TRANSACTION, 10);
-        tokio::time::advance(2 * ROLLBACK_PATIENCE).await;
-        assert!(replay.may_await_rollback());
+        assert!(replay.may_await_rollback(Instant::now() + 2 * ROLLBACK_PATIENCE));
         replay.end(&TRANSACTION, 13);
-        assert!(replay.may_await_rollback());
-        tokio::time::advance(ROLLBACK_PATIENCE).await;
-        assert!(!replay.may_await_rollback());
+        assert!(replay.may_await_rollback(Instant::now()));
+        assert!(!replay.may_await_rollback(Instant::now() + ROLLBACK_PATIENCE));
     }
 }
