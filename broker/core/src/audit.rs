@@ -27,24 +27,25 @@ impl Stamp {
     /// By its producer's sequence number, which counts for one user, and by the application's key, which counts for
     /// one destination.
     pub fn all_of(head: &Head, user: &str) -> impl Iterator<Item = Self> + use<> {
-        let key = match head.properties.get(DEDUPLICATION_KEY) {
-            Some(Value::Text(key)) if !key.is_empty() => Some(Self::within(key, &head.destination, 0, 0)),
-            _ => None,
-        };
         let MessageId { producer, sequence, .. } = &head.id;
         let seed = if user.is_empty() { 0 } else { xxh3_64(user.as_bytes()) };
         // A message for an exchange is numbered by its gateway, so a resend never has the same number.
         let numbered = (!producer.is_empty() && head.route.is_none())
             .then(|| Self { producer: xxh3_128_with_seed(producer.as_bytes(), seed), sequence: *sequence });
-        numbered.into_iter().chain(key)
+        numbered.into_iter().chain(Self::of_key(head))
     }
 
-    /// The copy in one queue of a message that has an application's key, where other queues have refused it.
-    pub fn of_copy(head: &Head, queue: &Destination) -> Option<Self> {
-        let Some(Value::Text(key)) = head.properties.get(DEDUPLICATION_KEY) else { return None };
-        // The highest bit keeps it apart from the purposes of forwarded messages, which count hops.
-        let purpose = xxh3_64(queue.name.as_bytes()) | 1 << 55;
-        (!key.is_empty()).then(|| Self::within(key, &head.destination, purpose, 0))
+    /// By the application's key alone.
+    pub fn of_key(head: &Head) -> Option<Self> {
+        match head.properties.get(DEDUPLICATION_KEY) {
+            Some(Value::Text(key)) if !key.is_empty() => Some(Self::within(key, &head.destination, 0, 0)),
+            _ => None,
+        }
+    }
+
+    /// The copy in one queue of a message with this key, where other queues have refused theirs.
+    pub fn in_queue(self, queue: u64) -> Self {
+        Self { sequence: queue, ..self }
     }
 
     /// A topic message that has come over this many bridges; with 0, over any number.

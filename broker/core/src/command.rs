@@ -10,30 +10,20 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use crate::bridge::{BridgeCommand, Signal, Transfer};
+pub use crate::id::{ConnectionId, ConsumerId, LaneId, ProducerId, RequestId};
 use crate::message::{Envelope, Locator, Message};
 use crate::session::{SessionCommand, SessionEvent, SessionReply, Ticket};
 use crate::topology::{QueueSummary, TopologyCommand};
 use crate::{Destination, Refusal, Sequence};
 
-/// Chosen by the runtime, never reused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ConnectionId(pub u64);
-
-/// Chosen by the gateway and echoed in the reply; the core gives it no meaning.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct RequestId(pub u64);
-
-/// Chosen by the gateway, and never used twice within its connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ConsumerId(pub u64);
-
-/// Chosen by the gateway, unique within its connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ProducerId(pub u64);
-
-/// The sends of one connection that must stay in order: a JMS session's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct LaneId(pub u64);
+/// What comes with each command, and goes back with its [`Effect::Finished`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Request {
+    /// `None` asks for no reply unless the command is refused.
+    pub id: Option<RequestId>,
+    /// The runtime's measure of what the command costs until it is finished.
+    pub weight: u32,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Xid {
@@ -142,7 +132,7 @@ pub enum Command {
         transaction: TransactionId,
         one_phase: bool,
     },
-    /// Undoes sends and settlements. Messages stay with their consumer if it is still there.
+    /// Undoes sends, held ones too, and settlements. Messages stay with their consumer if it is still there.
     Rollback(TransactionId),
     /// Replies [`Reply::InDoubt`].
     Recover,

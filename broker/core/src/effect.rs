@@ -4,19 +4,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use crate::Sequence;
 use crate::admin::{Action, Objection, OrderId};
-use crate::command::{ConnectionId, Event, RequestId};
+use crate::command::{ConnectionId, Event};
+use crate::job::Job;
 use crate::message::Locator;
-use crate::{Job, Sequence};
-
-/// What comes with each command, and goes back with its [`Effect::Finished`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Request {
-    /// `None` asks for no reply unless the command is refused.
-    pub id: Option<RequestId>,
-    /// The runtime's measure of what the command costs until it is finished.
-    pub weight: u32,
-}
 
 /// Effects are to be carried out in order.
 #[derive(Debug)]

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::admin::{Index, Order, OrderId};
+use crate::admin::{Order, OrderId};
 use crate::bridge::NetworkStats;
 use crate::command::{Command, ConnectionId};
 use crate::durable::{Checkpoint, Durable};
-use crate::master::{Master, Survey};
+use crate::master::{Index, Master, Survey};
 use crate::message::FormatError;
 use crate::settings::Settings;
 use crate::stats::{Inventory, QueueStats};
@@ -99,13 +99,8 @@ impl Core {
     /// Makes this node master of the epoch that has just begun. A broker that has never had a master starts at
     /// `founding_level`, which all its nodes must know.
     pub fn lead(&mut self, broker_id: &str, founding_level: FormatLevel) {
-        let durable = self.take_durable();
-        let is_new = durable.is_new();
-        let mut master = Master::new(durable, Arc::clone(&self.settings), broker_id, self.now);
-        if is_new {
-            master.raise_level(founding_level);
-            master.flush();
-        }
+        let settings = Arc::clone(&self.settings);
+        let master = Master::new(self.take_durable(), settings, broker_id, founding_level, self.now);
         self.role = Role::Master(Box::new(master));
     }
 
@@ -158,7 +153,7 @@ impl Core {
 
     /// `None` unless master.
     pub fn index(&self) -> Option<Index<'_>> {
-        if let Role::Master(master) = &self.role { Some(Index(master)) } else { None }
+        if let Role::Master(master) = &self.role { Some(master.index()) } else { None }
     }
 
     /// Takes back a job of this epoch.
@@ -213,14 +208,14 @@ impl Core {
     }
 
     /// `None` unless master.
-    pub fn network(&mut self) -> Option<NetworkStats> {
-        self.master().map(|master| master.network_stats(true))
+    pub fn network(&self) -> Option<NetworkStats> {
+        self.survey().map(|survey| survey.network(true))
     }
 
     /// `None` unless master.
     pub fn survey(&self) -> Option<Survey<'_>> {
         match &self.role {
-            Role::Master(master) => Some(Survey(master)),
+            Role::Master(master) => Some(master.survey()),
             Role::Standby(_) => None,
         }
     }

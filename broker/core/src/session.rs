@@ -8,8 +8,8 @@ use std::time::Duration;
 
 pub use ferrymq_proto::record::{Qos, TopicFilter};
 
-use crate::command::ConsumerId;
 use crate::destination::pattern_matches;
+use crate::id::ConsumerId;
 use crate::message::{Envelope, Head, Value};
 use crate::{Destination, DestinationKind};
 

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use crate::Destination;
 use crate::access::Access;
+use crate::destination::pattern_matches;
 use crate::selector::Selector;
+use crate::{Destination, DestinationKind, Refusal};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -50,6 +51,17 @@ impl Settings {
             })
     }
 
+    /// The rule that forwards what is sent to this destination.
+    pub(crate) fn composite_for(&self, destination: &Destination) -> Option<&Composite> {
+        self.composites.iter().find(|rule| rule.from.matches(destination))
+    }
+
+    /// The virtual topics, or patterns of them, that a queue of this name collects.
+    pub(crate) fn feeds<'a>(&'a self, queue: &'a Destination) -> impl Iterator<Item = &'a str> {
+        let rules = self.virtual_topics.iter().filter(|_| queue.kind == DestinationKind::Queue);
+        rules.filter_map(|rule| rule.feed_of(&queue.name))
+    }
+
     /// Whether a rule says where this queue's dead letters go.
     pub(crate) fn names_dead_letter_queue(&self, queue: &Destination) -> bool {
         self.policies.iter().any(|rule| rule.covers(queue) && rule.dead_letter.is_some())
@@ -78,6 +90,22 @@ pub struct Limits {
 
 impl Limits {
     pub const INDEX_BYTES_PER_MESSAGE: u64 = 64;
+
+    /// How many messages and schedules the index has room for.
+    pub(crate) fn index_entries(&self) -> u64 {
+        self.index_bytes / Self::INDEX_BYTES_PER_MESSAGE
+    }
+
+    /// Refuses one more of something that a connection has `count` of.
+    pub(crate) fn check_per_connection(&self, what: &str, count: usize) -> Result<(), Refusal> {
+        let limit = self.per_connection;
+        if count as u64 >= limit {
+            return Err(Refusal::OverLimit(format!(
+                "a connection may have at most {limit} {what}; close some"
+            )));
+        }
+        Ok(())
+    }
 }
 
 impl Default for Limits {
@@ -160,7 +188,7 @@ policy_keys! {
 impl PolicyRule {
     fn covers(&self, destination: &Destination) -> bool {
         self.pattern.kind.is_queue() == destination.kind.is_queue()
-            && crate::destination::pattern_matches(&self.pattern.name, &destination.name)
+            && pattern_matches(&self.pattern.name, &destination.name)
     }
 
     /// Compared from the left: a plain segment or the end of the name beats `*`, which beats `>`.
@@ -200,6 +228,21 @@ pub struct VirtualTopic {
     pub topic: String,
     /// Whole segments, each followed by a dot; `*` stands for any one.
     pub prefix: String,
+}
+
+impl VirtualTopic {
+    /// The topic, or topic pattern, that a queue of this name collects under this rule.
+    pub(crate) fn feed_of<'a>(&self, queue: &'a str) -> Option<&'a str> {
+        let mut rest = queue;
+        for wanted in self.prefix.split_terminator('.') {
+            let (segment, after) = rest.split_once('.')?;
+            if matches!(segment, "*" | ">") || (wanted != "*" && wanted != segment) {
+                return None;
+            }
+            rest = after;
+        }
+        pattern_matches(&self.topic, rest).then_some(rest)
+    }
 }
 
 impl Default for VirtualTopic {

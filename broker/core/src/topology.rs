@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use ferrymq_proto::record::{self as pb, declaration, exchange};
 
+use crate::Refusal;
 use crate::message::Properties;
 
 /// Names that start with this belong to the broker.
@@ -128,6 +129,18 @@ pub struct QueueSummary {
     pub consumers: u64,
     pub quorum: bool,
     pub consumer_timeout: Option<Duration>,
+}
+
+/// Refuses to declare again, with a `difference`, the queue or exchange that exists.
+pub(crate) fn check_equivalent(
+    what: &str,
+    name: &str,
+    difference: Option<(&str, String)>,
+) -> Result<(), Refusal> {
+    difference.map_or(Ok(()), |(argument, values)| {
+        let text = format!("inequivalent arg '{argument}' for {what} '{name}' in vhost '/': {values}");
+        Err(Refusal::IllegalState(text))
+    })
 }
 
 /// Names the first of the fields in which two sets of options differ, as the client knows it.

@@ -13,7 +13,8 @@ mod users;
 
 use std::sync::Arc;
 
-use ferrymq_core::admin::{Index, Order};
+use ferrymq_core::Index;
+use ferrymq_core::admin::Order;
 use ferrymq_core::bridge::NetworkStats;
 use ferrymq_core::command::{Command, ConnectionId};
 use ferrymq_core::message::FormatError;
@@ -192,7 +193,7 @@ impl Broker {
 
     /// `None` unless serving.
     pub async fn network(&self) -> Option<NetworkStats> {
-        self.inspect(Core::network).await?
+        self.inspect(|core| core.network()).await?
     }
 
     /// What this node has applied, master or not. `None` once the broker has ended.

@@ -1,6 +1,6 @@
 //! Where and why a dead letter died, as its head tells it, and the head that it has when it is replayed.
 
-use super::QueueName;
+use super::terms::QueueName;
 use crate::message::{Head, Properties, Value};
 
 /// The properties that a dead letter gains.

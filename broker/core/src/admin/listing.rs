@@ -5,7 +5,8 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use super::{Death, Objection, QueueName};
+use super::death::Death;
+use super::terms::{Objection, QueueName};
 use crate::command::ConnectionId;
 use crate::durable::ScheduleKey;
 use crate::entry::{Position, QueueId};

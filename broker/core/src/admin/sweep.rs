@@ -2,7 +2,8 @@
 
 use std::num::{NonZeroU32, NonZeroU64};
 
-use super::{Filter, Label, Listed, Objection, Place, QueueName, Scope};
+use super::listing::{Filter, Listed, Place, Scope};
+use super::terms::{Label, Objection, QueueName};
 use crate::message::{Envelope, Head, Message};
 
 #[derive(Clone, Debug)]

@@ -7,7 +7,12 @@ use std::ops::Range;
 use ferrymq_proto::record::{self as pb, record::Kind};
 use prost::Message as _;
 
-use super::{Branches, Durable, Network, Schedule, ScheduleKey, Sessions, Topology, Trail};
+use super::branches::Branches;
+use super::network::Network;
+use super::sessions::Sessions;
+use super::state::{Durable, Schedule, ScheduleKey};
+use super::topology::Topology;
+use super::trail::Trail;
 use crate::audit::Audit;
 use crate::backlog::Frozen;
 use crate::entry::{Body, Entry, Marks, QueueId};

@@ -90,13 +90,21 @@ impl Pauses {
 }
 
 impl Network {
-    /// What a restored broker has in doubt, or has long since forwarded, must not flow before an operator says so.
+    fn is_restored_as(&self, broker_id: &str) -> bool {
+        !self.broker_id.is_empty() && self.broker_id != broker_id
+    }
+
+    /// The pauses once the broker has this id. What a restored broker has in doubt, or has long since forwarded, must
+    /// not flow before an operator says so.
+    pub fn pauses_as(&self, broker_id: &str) -> Pauses {
+        let all_paused = Pauses { all: true, named: BTreeMap::new() };
+        if self.is_restored_as(broker_id) { all_paused } else { self.pauses.clone() }
+    }
+
     /// Returns whether this is a restore.
-    pub fn incarnate(&mut self, broker_id: String) -> bool {
-        let restored = !self.broker_id.is_empty() && self.broker_id != broker_id;
-        if restored {
-            self.pauses.apply(pb::Pause { bridge: None, paused: true });
-        }
+    pub(super) fn incarnate(&mut self, broker_id: String) -> bool {
+        let restored = self.is_restored_as(&broker_id);
+        self.pauses = self.pauses_as(&broker_id);
         self.broker_id = broker_id;
         restored
     }

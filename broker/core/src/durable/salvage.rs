@@ -10,7 +10,9 @@ use ferrymq_proto::record::{self as pb, record::Kind};
 use prost::Message as _;
 use rustc_hash::FxHashSet;
 
-use super::{Checkpoint, Durable, retain_record};
+use super::checkpoint::Checkpoint;
+use super::sessions::retain_record;
+use super::state::Durable;
 use crate::entry::QueueId;
 use crate::message::FormatError;
 use crate::stats::Inventory;

@@ -1,495 +1,299 @@
 //! The master's live state, and the messaging rules that work on it.
 //!
-//! Live state lasts one epoch. It includes what is *pending*: decided and written to the [`journal`], but not yet
-//! committed. So the master decides against everything it has decided before, and whatever must wait for
-//! durability is a [`Waiter`]. Each module beside this one adds one part of the rules to [`Master`].
+//! Live state lasts one epoch. It includes what is *pending*: decided and written to the journal, but not yet
+//! committed. So the master decides against everything it has decided before, and whatever must wait for durability is
+//! a [`Waiter`].
+//!
+//! [`Master`] only routes inputs. Each module uses only those above it in this list:
+//!
+//! | Module | Holds |
+//! | --- | --- |
+//! | [`epoch`] | The journal, timers and effects, and the [`Unit`](epoch::Unit) through which all are written |
+//! | [`parts`] | Connections, queues, consumers, exchanges, sessions, links: each a type with private state |
+//! | [`rules`] | What spans several parts: routing, admission, settlement, dispatch |
+//! | [`scheduler`], [`purges`], [`transactions`] | Work that takes more than one step |
+//! | [`staging`], [`send`], [`lanes`], [`clients`] | A connection's commands, in their order |
+//! | [`commands`], [`operator`], [`survey`] | The ways in for clients and for operators |
 
-mod access;
-mod admin;
-mod advisory;
-mod browse;
-mod class;
-mod connection;
-mod consumer;
-mod cursor;
-mod dead_letter;
-mod destinations;
-mod dispatch;
-mod held;
-mod job;
-mod journal;
-mod marks;
-mod mismatch;
-mod network;
-mod obstacle;
-mod publish;
-mod queue;
-mod reconfigure;
-mod room;
-mod routing;
-mod schedule;
+mod clients;
+mod commands;
+mod epoch;
+mod key;
+mod lanes;
+mod operator;
+mod parts;
+mod purges;
+mod rules;
+mod scheduler;
 mod send;
-mod session;
-mod settle;
 mod staging;
-mod stock;
-mod subscriptions;
 mod survey;
-mod tally;
-mod temporary;
-mod timers;
-mod topology;
-mod transaction;
-mod unsettled;
-mod xa;
+mod transactions;
 
-use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ferrymq_proto::record::record::Kind;
-use rustc_hash::FxHashMap;
 
-pub use job::Job;
+pub use operator::Index;
 pub use survey::{QueueKey, Survey};
 
-use crate::admin::{Objection, OrderId};
-use crate::audit::Audit;
-use crate::command::{Command, ConnectionId, Event, Reply};
-use crate::durable::{Begun, Checkpoint, Durable, LinkKey, Outcomes};
-use crate::entry::{Position, QueueId};
-use crate::message::{FormatError, MessageId};
-use crate::session::SessionEvent;
+use crate::admin::{Order, OrderId};
+use crate::command::{Command, ConnectionId, Request, Seen};
+use crate::durable::{Checkpoint, Durable};
+use crate::job::{Job, Work};
+use crate::message::FormatError;
 use crate::settings::Settings;
-use crate::{Effect, FormatLevel, Proposal, Refusal, Request, Sequence, Timestamp};
-use admin::Admin;
-use connection::{Connection, Directory};
-use consumer::{Consumer, ConsumerKey};
-use destinations::Names;
-use held::Admission;
-use journal::Journal;
-use network::Network;
-use queue::Queue;
-use routing::Routes;
-use schedule::Scheduler;
-use send::Origin;
-use session::Sessions;
-use tally::Totals;
-use timers::Timers;
-use topology::Topology;
-use transaction::{Transaction, TransactionKey};
+use crate::{Effect, FormatLevel, Proposal, Timestamp};
+use clients::Clients;
+use commands::Call;
+use epoch::{Epoch, SLICE, Timer, Waiter};
+use operator::Operator;
+use parts::Parts;
+use purges::Purges;
+use rules::network::outbound;
+use rules::{dead_letters, declarations, destinations, dispatch, sessions, temporaries, wills};
+use scheduler::Scheduler;
 
 pub(crate) struct Master {
-    durable: Durable,
-    /// The format level that holds for a record written now: a pending rise is before it in the log.
-    level: FormatLevel,
-    settings: Arc<Settings>,
-    now: Timestamp,
-    journal: Journal<Waiter>,
-    effects: Vec<Effect>,
-    timers: Timers,
-
-    next_sequence: Sequence,
-    /// Numbers below this belong to this epoch.
-    reserved: Sequence,
-    /// The id of the last message that the broker made itself.
-    own_id: MessageId,
-
-    connections: BTreeMap<ConnectionId, Connection>,
-    directory: Directory,
-    consumers: FxHashMap<ConsumerKey, Consumer>,
-    queues: FxHashMap<QueueId, Queue>,
-    names: Names,
-    routes: Routes,
-    /// Queues that may have something to dispatch.
-    awake: VecDeque<QueueId>,
-    /// Queues that wait for an exclusive consumer to settle what it holds.
-    handovers: Vec<QueueId>,
-    /// Messages in all queues.
-    messages: u64,
-    /// References to a scratch body beyond the first.
-    shared_scratch: FxHashMap<Sequence, usize>,
-
-    admission: Admission,
-    /// Every send of this epoch, pending and non-persistent ones too.
-    recent: Audit,
-    forgetting: bool,
-    transactions: BTreeMap<TransactionKey, Transaction>,
-    begun: Begun,
-    outcomes: Outcomes,
+    epoch: Epoch,
+    parts: Parts,
+    clients: Clients,
     scheduler: Scheduler,
-    network: Network,
-    topology: Topology,
-    sessions: Sessions,
-    admin: Admin,
-    jobs_running: usize,
-    totals: Totals,
-}
-
-/// Something to do once all that was written before it is committed.
-enum Waiter {
-    Finish(ConnectionId, Request, Result<Reply, Refusal>),
-    /// The queue's oldest pending arrival may be dispatched.
-    Arrived(QueueId),
-    Removed(QueueId, Position),
-    FailuresLogged(QueueId, Position, u16),
-    FlagLogged(QueueId, Position),
-    Marked(QueueId),
-    MarksLowered(QueueId),
-    ConsumerAdded(ConsumerKey),
-    Cancelled(ConsumerKey),
-    SchedulerIdle,
-    SchedulerCommanded,
-    Forgotten,
-    /// The transfers of the link up to this number may be sent.
-    Tied(LinkKey, u64),
-    Untied(LinkKey, u64),
-    /// The client may be told that its delivery of this number is released.
-    Released(ConnectionId, u16),
-    /// The session may use the number again.
-    Completed(QueueId, u16),
-    /// An order is answered with this action.
-    Administered(OrderId, Result<u64, Objection>),
-}
-
-/// When a command's reply may go out.
-enum Answer {
-    Now,
-    /// Once everything decided so far is durable.
-    Durably(Reply),
-    /// The same, once the messages that have been rejected so far have reached their dead-letter exchanges too.
-    Settled,
-    /// The command is held, and will be answered from where it waits.
-    Later,
-}
-
-impl Answer {
-    const DONE: Self = Self::Durably(Reply::Done);
+    purges: Purges,
+    operator: Operator,
 }
 
 impl Master {
-    pub fn new(durable: Durable, settings: Arc<Settings>, broker_id: &str, now: Timestamp) -> Self {
-        let block = durable.block();
-        let name: String = settings.broker_name.chars().filter(char::is_ascii_alphanumeric).collect();
-        let mut master = Self {
-            begun: durable.branches().begun.clone(),
-            outcomes: durable.branches().outcomes.clone(),
-            names: Names::new(now + settings.limits.temporary_grace),
-            network: Network::new(durable.network(), broker_id),
-            admin: Admin::new(&durable),
-            level: durable.level(),
-            durable,
-            settings,
-            now,
-            journal: Journal::default(),
-            effects: Vec::new(),
-            timers: Timers::default(),
-            next_sequence: block,
-            reserved: block.next_block(),
-            own_id: MessageId {
-                producer: format!("ID:{name}-{:x}-{}:1:1:1", block.0, now.0),
-                ..Default::default()
-            },
-            connections: BTreeMap::new(),
-            directory: Directory::default(),
-            consumers: FxHashMap::default(),
-            queues: FxHashMap::default(),
-            routes: Routes::default(),
-            awake: VecDeque::new(),
-            handovers: Vec::new(),
-            messages: 0,
-            shared_scratch: FxHashMap::default(),
-            admission: Admission::default(),
-            recent: Audit::default(),
-            forgetting: false,
-            transactions: BTreeMap::new(),
+    /// A broker that has never had a master starts at `founding_level`.
+    pub fn new(
+        durable: Durable,
+        settings: Arc<Settings>,
+        broker_id: &str,
+        founding_level: FormatLevel,
+        now: Timestamp,
+    ) -> Self {
+        let is_new = durable.is_new();
+        let mut epoch = Epoch::new(durable, settings, now);
+        let mut unit = epoch.unit();
+        let mut parts = Parts::adopt(&mut unit, broker_id);
+        sessions::adopt(&mut unit, &mut parts);
+        if is_new {
+            unit.raise_level(founding_level);
+        }
+        drop(unit);
+        if is_new {
+            epoch.hurry();
+        }
+        Self {
+            clients: Clients::adopt(&epoch, &mut parts),
             scheduler: Scheduler::default(),
-            topology: Topology::default(),
-            sessions: Sessions::default(),
-            jobs_running: 0,
-            totals: Totals { since: now, ..Totals::default() },
-        };
-        master.adopt_queues();
-        master.adopt_topology();
-        master.adopt_branches();
-        master.adopt_links();
-        master.adopt_sessions();
-        master
+            purges: Purges::default(),
+            operator: Operator::adopt(&epoch),
+            epoch,
+            parts,
+        }
     }
 
     pub fn into_durable(self) -> Durable {
-        self.durable
+        self.epoch.into_durable()
     }
 
     pub fn durable(&self) -> &Durable {
-        &self.durable
-    }
-
-    /// Does nothing unless `level` is above the one in force.
-    pub fn raise_level(&mut self, level: FormatLevel) {
-        if level > self.level {
-            self.level = level;
-            self.journal.write(Kind::Level(level.number()));
-        }
-    }
-
-    pub fn set_time(&mut self, now: Timestamp) {
-        self.now = now;
+        self.epoch.durable()
     }
 
     pub fn checkpoint(&self) -> Checkpoint {
-        self.durable.checkpoint(self.queues.values().map(|queue| queue.stock.transient.freeze()).collect())
+        self.durable().checkpoint(self.parts.queues.freeze_transient())
     }
 
-    pub fn handle(&mut self, connection: ConnectionId, request: Request, command: Command) {
+    pub fn survey(&self) -> Survey<'_> {
+        Survey { epoch: &self.epoch, parts: &self.parts, clients: &self.clients }
+    }
+
+    pub fn index(&self) -> Index<'_> {
+        Index { epoch: &self.epoch, parts: &self.parts, transactions: &self.clients.transactions }
+    }
+
+    pub fn set_time(&mut self, now: Timestamp) {
+        self.epoch.set_time(now);
+    }
+
+    pub fn set_pressure(&mut self, log_full: bool, scratch_full: bool) {
+        self.parts.room.set_pressure(log_full, scratch_full);
+    }
+
+    /// New settings apply to the queues, consumers and connections that exist already.
+    pub fn reconfigure(&mut self, settings: Arc<Settings>) {
+        let old = self.epoch.replace_settings(settings);
+        let (unit, parts) = (&mut self.epoch.unit(), &mut self.parts);
+        parts.queues.reconfigure(unit, &old);
+        if old.policies != unit.settings().policies {
+            parts.topics.review_idle_timeouts(unit, &old);
+            parts.consumers.apply_policies_to_all(unit, &mut parts.queues);
+        }
+        self.clients.review_rights(unit, parts);
+        parts.room.reconsider();
+    }
+
+    pub fn handle(&mut self, from: ConnectionId, request: Request, command: Command) {
+        let Self { epoch, parts, clients, scheduler, purges, .. } = self;
         if matches!(command, Command::Send { .. } | Command::Bridge(_)) {
             // Those that have waited go first.
-            self.retry_held();
+            clients.retry_held(epoch, parts, scheduler);
         }
-        let answer = self.execute(connection, request, command);
-        self.answer(connection, request, answer);
+        let mut unit = epoch.unit();
+        let answer =
+            Call { from, request, unit: &mut unit, parts, clients, scheduler, purges }.execute(command);
+        parts.answer(&mut unit, from, request, answer);
+        drop(unit);
+        self.resume_waiters();
     }
 
-    fn execute(&mut self, from: ConnectionId, request: Request, command: Command) -> Result<Answer, Refusal> {
-        if !self.connections.contains_key(&from)
-            && !matches!(command, Command::Open(_) | Command::Close { .. })
-        {
-            return Err(Refusal::IllegalState("the connection is not open".to_owned()));
-        }
-        let may_wait = matches!(
-            command,
-            Command::Send { .. } | Command::Commit { .. } | Command::Prepare(_) | Command::Bridge(_)
-        );
-        if may_wait && self.admission.is_closing(from) {
-            return Err(Refusal::IllegalState("the connection is closing".to_owned()));
-        }
-        self.authorize(from, &command)?;
-        if self.defer(from, request, &command) {
-            return Ok(Answer::Later);
-        }
-        let key = |consumer| ConsumerKey(from, consumer);
-        let summarized = |summary| Answer::Durably(Reply::Queue(summary));
-        let confirms_settlements = matches!(
-            command,
-            Command::Close { .. }
-                | Command::Commit { .. }
-                | Command::LimitLane { .. }
-                | Command::RemoveConsumer { .. }
-        );
-        match command {
-            Command::Send { lane, transaction, message } => {
-                let origin = Origin::Client(transaction.map(|id| TransactionKey::new(from, id)));
-                return self.send(from, request, lane, origin, message);
-            }
-            Command::Open(client) => return self.open(from, client).map(|()| Answer::Now),
-            Command::AddProducer { producer, name, destination } => {
-                return self.add_producer(from, producer, name, destination).map(|()| Answer::Now);
-            }
-            Command::Prepare(xid) => return self.prepare(from, xid).map(Answer::Durably),
-            Command::Recover => return Ok(Answer::Durably(Reply::InDoubt(self.in_doubt(from)))),
-            Command::FindSubscription { name } => {
-                return self.find_subscription(from, name).map(Answer::Durably);
-            }
-            Command::Close { seen } => self.close(from, seen),
-            Command::RemoveProducer(producer) => self.remove_producer(from, producer),
-            Command::AddConsumer { consumer, subscription } => {
-                self.add_consumer(key(consumer), *subscription)?
-            }
-            Command::Consume { consumer, lane, subscription } => {
-                return self.consume_from(key(consumer), lane, *subscription).map(summarized);
-            }
-            Command::Get { consumer, queue } => return self.get(key(consumer), &queue).map(summarized),
-            Command::RetireConsumer(consumer) => self.retire_consumer(key(consumer)),
-            Command::LimitLane { lane, prefetch } => self.limit_lane(from, lane, prefetch),
-            Command::Topology(command) => return self.change_topology(from, request, *command),
-            Command::RemoveConsumer { consumer, seen } => self.remove_consumer(key(consumer), seen),
-            Command::SetPrefetch { consumer, prefetch } => self.set_prefetch(key(consumer), prefetch),
-            Command::Pull { consumer, wait } => self.pull(key(consumer), wait),
-            Command::Settle { consumer, span, outcome }
-                if self.gives_up_stale_batch(key(consumer), span, &outcome) =>
-            {
-                // The reply goes first, or the client would repeat the command after its reconnect.
-                self.finish(from, request, Ok(Reply::Done));
-                self.force_reconnect(key(consumer));
-                return Ok(Answer::Later);
-            }
-            Command::Settle { consumer, span, outcome } => self.settle(key(consumer), span, outcome),
-            Command::Begin(transaction) => self.begin(from, transaction)?,
-            Command::End { xid, command } => self.end_work(from, xid, command),
-            Command::Doom { transaction, reason } => {
-                self.doom(&TransactionKey::new(from, transaction), reason)
-            }
-            Command::Commit { transaction, one_phase } => {
-                self.commit(from, TransactionKey::new(from, transaction), one_phase)?
-            }
-            Command::Rollback(transaction) => self.rollback(from, transaction)?,
-            Command::CreateDestination(destination) => self.create_destination(from, &destination)?,
-            Command::DeleteDestination(destination) => self.delete_destination(from, &destination)?,
-            Command::Bridge(command) => return self.bridge(from, request, command),
-            Command::Session(command) => return self.command_session(from, command),
-            Command::Unsubscribe { name } => self.unsubscribe(from, name)?,
-        }
-        Ok(match request.id {
-            None => Answer::Now,
-            Some(_) if confirms_settlements => Answer::Settled,
-            Some(_) => Answer::DONE,
-        })
+    pub fn disconnect(&mut self, id: ConnectionId) {
+        self.clients.lose(&mut self.epoch.unit(), &mut self.parts, id, Seen::Unknown);
     }
 
-    /// Ends a command, and with it the unit of records that it wrote.
-    fn answer(&mut self, connection: ConnectionId, request: Request, answer: Result<Answer, Refusal>) {
-        self.journal.seal();
-        let follows_jobs =
-            matches!(answer, Ok(Answer::Settled) | Err(Refusal::Full { .. })) && self.is_rerouting();
-        let result = match answer {
-            Ok(Answer::Later) => return,
-            Ok(Answer::Now) => return self.finish(connection, request, Ok(Reply::Done)),
-            Ok(Answer::Durably(reply)) => Ok(reply),
-            Ok(Answer::Settled) => Ok(Reply::Done),
-            Err(refusal) => Err(refusal),
-        };
-        if let Err(Refusal::Denied(reason)) = &result {
-            self.log_denial(connection, reason);
-        }
-        let waiter = Waiter::Finish(connection, request, result);
-        match request.id {
-            Some(_) if follows_jobs => self.start_job(Job::barrier(waiter)),
-            Some(_) => self.urgently(waiter),
-            None => self.eventually(waiter),
-        }
+    pub fn interrupt(&mut self, id: ConnectionId) {
+        self.clients.interrupt(&mut self.epoch.unit(), &mut self.parts, id);
     }
 
-    fn finish(&mut self, connection: ConnectionId, request: Request, result: Result<Reply, Refusal>) {
-        let reply =
-            (request.id.is_some() || result.is_err()).then_some(Event::Reply { request: request.id, result });
-        self.effects.push(Effect::Finished { connection, weight: request.weight, reply });
+    pub fn administer(&mut self, id: OrderId, order: Order) {
+        self.operator.obey(&mut self.epoch.unit(), &mut self.parts, &mut self.clients, id, order);
     }
 
-    /// Runs the waiter once everything written so far is committed, which may be at once.
-    fn eventually(&mut self, waiter: Waiter) {
-        if let Some(waiter) = self.journal.wait(waiter) {
-            self.resume(waiter);
+    pub fn finish_job(&mut self, job: Job) {
+        let Self { epoch, parts, scheduler, .. } = self;
+        let work = epoch.unit().finish_job(job);
+        match work {
+            Work::Scan(scan) => parts.consumers.scanned(&mut parts.queues, scan),
+            Work::Farewell(farewell) => dead_letters::finish_farewell(&mut epoch.unit(), parts, *farewell),
+            Work::Reroute(rerouting) => dead_letters::finish_rerouting(&mut epoch.unit(), parts, *rerouting),
+            Work::Reply(to, request, result) => epoch.unit().urgently(Waiter::Finish(to, request, result)),
+            Work::Schedules { keys, heads } => scheduler.read(epoch, parts, &keys, heads),
         }
-    }
-
-    /// The same, for something that a client is waiting for.
-    fn urgently(&mut self, waiter: Waiter) {
-        self.journal.hurry();
-        self.eventually(waiter);
     }
 
     pub fn apply(&mut self, records: Bytes) -> Result<(), FormatError> {
-        self.durable.apply_batch(records)?;
-        self.journal.commit();
-        while let Some(waiter) = self.journal.next_due() {
-            self.resume(waiter);
-        }
-        if let Some(count) =
-            self.durable.audit().excess(self.settings.limits.audit_ranges).filter(|_| !self.forgetting)
-        {
-            self.forgetting = true;
-            self.journal.write(Kind::ForgetProducers(count));
-            self.journal.seal();
-            self.eventually(Waiter::Forgotten);
-        }
+        self.epoch.apply(records)?;
+        self.resume_waiters();
+        self.parts.duplicates.trim(&mut self.epoch.unit());
         Ok(())
     }
 
-    fn resume(&mut self, waiter: Waiter) {
-        match waiter {
-            Waiter::Finish(connection, request, result) => self.finish(connection, request, result),
-            Waiter::Arrived(queue) => self.arrived(queue),
-            Waiter::Removed(queue, position) => self.with_queue(queue, |queue| queue.stock.forget(position)),
-            Waiter::FailuresLogged(queue, position, failures) => {
-                self.with_queue(queue, |queue| queue.stock.failures_logged(position, failures));
-            }
-            Waiter::FlagLogged(queue, position) => {
-                self.with_queue(queue, |queue| queue.stock.flag_logged(position))
-            }
-            Waiter::Marked(queue) => self.wake(queue),
-            Waiter::MarksLowered(queue) => self.marks_lowered(queue),
-            Waiter::ConsumerAdded(consumer) => self.activate(consumer),
-            Waiter::Cancelled(key) => self.effects.push(Effect::Tell(key.0, Event::Cancelled(key.1))),
-            Waiter::SchedulerIdle => {
-                self.scheduler.busy = false;
-                self.admission.message_left(false);
-            }
-            Waiter::SchedulerCommanded => {
-                self.scheduler.commands -= 1;
-                self.admission.message_left(false);
-            }
-            Waiter::Tied(link, number) => self.tied(link, number),
-            Waiter::Untied(link, number) => self.untied(link, number),
-            Waiter::Administered(order, outcome) => self.administered(order, outcome),
-            Waiter::Released(to, number) => {
-                self.effects.push(Effect::Tell(to, Event::Session(SessionEvent::Release(number))))
-            }
-            Waiter::Completed(session, number) => self.free_number(session, number),
-            Waiter::Forgotten => self.forgetting = false,
-        }
-    }
-
-    fn with_queue(&mut self, id: QueueId, change: impl FnOnce(&mut Queue)) {
-        if let Some(queue) = self.queues.get_mut(&id) {
-            change(queue);
-        }
-    }
-
     pub fn advance(&mut self) {
-        self.retry_held();
-        self.dispatch_awake();
-        self.fire_timers();
-        self.cancel_schedules();
-        self.run_scheduler();
-        self.run_purges();
-        self.reserve_numbers();
+        self.clients.retry_held(&mut self.epoch, &mut self.parts, &mut self.scheduler);
+        self.resume_waiters();
+        dispatch::run(&mut self.epoch, &mut self.parts);
+        for _ in 0..SLICE {
+            let Some(timer) = self.epoch.next_timer() else { break };
+            self.fire(timer);
+        }
+        self.operator.cancel_schedules(&mut self.epoch.unit(), &mut self.scheduler);
+        self.scheduler.run(&mut self.epoch.unit(), &self.parts);
+        self.purges.run(&mut self.epoch, &mut self.parts);
+        self.epoch.reserve_numbers();
+        self.resume_waiters();
     }
 
     pub fn flush(&mut self) -> bool {
-        self.lower_marks();
-        self.journal.hurry();
-        self.journal.is_settled()
+        self.parts.queues.lower_marks(&mut self.epoch);
+        self.resume_waiters();
+        self.epoch.hurry();
+        !self.epoch.has_pending_records()
     }
 
     pub fn poll_proposal(&mut self) -> Option<Proposal> {
-        let proposal = self.journal.poll(self.now)?;
-        self.admission.log_has_room();
+        let proposal = self.epoch.poll_proposal()?;
+        self.parts.room.log_freed();
         Some(proposal)
     }
 
     pub fn take_effects(&mut self, effects: &mut Vec<Effect>) {
-        effects.append(&mut self.effects);
+        self.epoch.take_effects(effects);
     }
 
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        if !self.awake.is_empty()
-            || self.admission.has_retries()
-            || self.can_purge()
-            || self.can_cancel_schedules()
-        {
-            return Some(self.now);
+        let Self { epoch, parts, clients, scheduler, purges, operator } = self;
+        let has_work = parts.queues.awake_count() > 0
+            || (parts.room.has_grown() && !clients.lanes().is_empty())
+            || purges.can_run(epoch)
+            || operator.can_cancel_schedules(scheduler);
+        if has_work {
+            return Some(epoch.now());
         }
-        [self.timers.next(), self.journal.deadline(), self.next_schedule()].into_iter().flatten().min()
+        epoch.next_deadline().into_iter().chain(scheduler.next_round(epoch, parts)).min()
     }
 
-    /// The first of `count` consecutive numbers that nothing has had before.
-    fn allocate(&mut self, count: u64) -> Sequence {
-        let first = self.next_sequence;
-        self.next_sequence.0 += count;
-        first
-    }
-
-    /// Takes the next block of numbers long before this one runs out.
-    fn reserve_numbers(&mut self) {
-        if self.next_sequence.0 + Sequence::HALF_BLOCK > self.reserved.0 {
-            self.journal.write(Kind::Reserve(self.reserved.0));
-            self.reserved = self.reserved.next_block();
+    fn resume_waiters(&mut self) {
+        while let Some(waiter) = self.epoch.next_waiter() {
+            self.resume(waiter);
         }
     }
 
-    /// An id for a message that the broker makes. They are dense, as clients' duplicate checks need.
-    fn new_message_id(&mut self) -> MessageId {
-        self.own_id.sequence += 1;
-        self.own_id.clone()
+    fn resume(&mut self, waiter: Waiter) {
+        let (unit, parts) = (&mut self.epoch.unit(), &mut self.parts);
+        match waiter {
+            Waiter::Finish(connection, request, result) => unit.finish(connection, request, result),
+            Waiter::Tell(connection, event) => unit.tell(connection, *event),
+            Waiter::Arrived(queue) => parts.queues.arrived(unit, queue),
+            Waiter::Removed(queue, position) => parts.queues.removed(queue, position),
+            Waiter::FailuresLogged(queue, position, failures) => {
+                parts.queues.failures_logged(queue, position, failures)
+            }
+            Waiter::FlagLogged(queue, position) => parts.queues.flag_logged(queue, position),
+            Waiter::Marked(queue) => parts.queues.wake(queue),
+            Waiter::MarksLowered(queue) => parts.queues.marks_lowered(queue),
+            Waiter::ConsumerAdded(consumer) => parts.consumers.activate(unit, &mut parts.queues, consumer),
+            Waiter::RoundCommitted => {
+                self.scheduler.round_committed();
+                parts.room.index_freed();
+            }
+            Waiter::SchedulerCommanded => {
+                self.scheduler.command_committed();
+                parts.room.index_freed();
+            }
+            Waiter::ProducersForgotten => parts.duplicates.trimmed(),
+            Waiter::TransferLogged(link, number) => {
+                parts.network.transfers.logged(link, number);
+                outbound::send(unit, parts, link);
+            }
+            Waiter::TransferEnded(link, number) => parts.network.transfers.ended(link, number),
+            Waiter::PacketCompleted(session, number) => sessions::free_number(parts, session, number),
+            Waiter::Administered(order, outcome) => operator::answer(unit, order, outcome),
+        }
+    }
+
+    fn fire(&mut self, timer: Timer) {
+        let Self { epoch, parts, .. } = self;
+        match timer {
+            Timer::Expire(queue) => dead_letters::expire_due(epoch, parts, queue),
+            Timer::Redeliver(queue, position) => {
+                parts.consumers.make_ready(epoch, &mut parts.queues, queue, position)
+            }
+            Timer::Nudge(consumer, pause) => {
+                parts.consumers.nudge(&mut epoch.unit(), &mut parts.queues, consumer, pause)
+            }
+            Timer::EndPull(consumer) => {
+                parts.consumers.end_pull(&mut epoch.unit(), &mut parts.queues, consumer)
+            }
+            Timer::ReviewStranded(queue) => {
+                if parts.network.stranding.review(queue) {
+                    parts.consumers.restart_proxies(&mut parts.queues, queue);
+                }
+            }
+            Timer::RetryHeld => parts.room.reconsider(),
+            Timer::ReviewLease(queue) => declarations::review_lease(&mut epoch.unit(), parts, queue),
+            Timer::RemoveIdleQueue(queue) => {
+                destinations::remove_queue_if_idle(&mut epoch.unit(), parts, queue)
+            }
+            Timer::RemoveIdleTopic(topic) => {
+                destinations::remove_topic_if_idle(&mut epoch.unit(), parts, topic)
+            }
+            Timer::RemoveOrphan(temporary) => temporaries::remove(&mut epoch.unit(), parts, &temporary),
+            Timer::EndSession(session) => destinations::delete_queue(&mut epoch.unit(), parts, session),
+            Timer::EndShare(share) => destinations::end_share_if_empty(&mut epoch.unit(), parts, share),
+            Timer::EndRetained(topic) => parts.retained.set(&mut epoch.unit(), topic, None),
+            Timer::Will(client_id) => wills::publish(&mut epoch.unit(), parts, &client_id),
+        }
     }
 }

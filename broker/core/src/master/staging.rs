@@ -6,65 +6,73 @@
 
 use std::time::Duration;
 
-use super::Master;
-use super::timers::Timer;
+use super::epoch::{Timer, Unit};
+use super::parts::room::{Room, Shortage};
 use crate::Timestamp;
 use crate::entry::Body;
-use crate::message::Envelope;
+use crate::message::{Envelope, Home};
 
 const PAUSE_MIN: Duration = Duration::from_millis(250);
 const PAUSE_MAX: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
-pub(super) struct Staging {
+pub struct Staging {
     /// The body's place in the log, and how many pieces are there.
-    pub progress: Option<(Body, usize)>,
+    progress: Option<(Body, usize)>,
     /// The last pause and its end, once the disk has filled under it.
     setback: Option<(Duration, Timestamp)>,
 }
 
-impl Master {
-    /// Logs as many pieces as there is room for, and says whether that was the last.
-    pub(super) fn stage(&mut self, envelope: &Envelope, staging: &mut Staging) -> bool {
-        match (staging.progress, staging.setback) {
-            (Some(_), _) if self.admission.log_full => {
-                self.set_back(envelope, staging);
-                return false;
-            }
-            (None, Some((_, until))) if self.now < until => return false,
-            (None, Some(_)) if self.admission.is_staging() => {
-                self.admission.awaits_log = true;
-                return false;
-            }
-            _ => {}
-        }
-        let (body, done) = staging.progress.get_or_insert_with(|| (self.allocate_logged(envelope), 0));
-        let pieces = body.pieces().count();
-        while *done < pieces && self.journal.has_room() {
-            self.stage_piece(*body, envelope, *done);
-            self.journal.seal();
-            *done += 1;
-        }
-        self.admission.awaits_log |= *done < pieces;
-        *done == pieces
+impl Staging {
+    /// How many pieces are in the log, once it has begun.
+    pub fn pieces(&self) -> Option<usize> {
+        self.progress.map(|(_, pieces)| pieces)
     }
 
-    fn set_back(&mut self, envelope: &Envelope, staging: &mut Staging) {
+    /// Whether it may begin only while no other body is being staged.
+    pub fn must_go_alone(&self) -> bool {
+        self.progress.is_none() && self.setback.is_some()
+    }
+
+    /// Logs as many pieces as there is room for. Returns the body, still staged, once the last is there.
+    pub fn advance(&mut self, unit: &mut Unit, room: &mut Room, envelope: &Envelope) -> Option<Body> {
+        match (self.progress, self.setback) {
+            (Some(_), _) if room.is_full(Home::Log) => {
+                self.set_back(unit, envelope);
+                return None;
+            }
+            (None, Some((_, until))) if unit.now() < until => return None,
+            _ => {}
+        }
+        let (body, done) = self.progress.get_or_insert_with(|| (unit.allocate_logged(envelope), 0));
+        let pieces = body.pieces().count();
+        while *done < pieces && unit.log_has_room() {
+            unit.stage_piece(*body, envelope, *done);
+            *done += 1;
+        }
+        if *done < pieces {
+            room.wait(Shortage::Log, &[]);
+            return None;
+        }
+        self.progress.take().map(|(body, _)| body)
+    }
+
+    fn set_back(&mut self, unit: &mut Unit, envelope: &Envelope) {
         let destination = envelope.head.destination.to_string();
         tracing::warn!(
             ?destination,
             bytes = envelope.size(),
             "a large message has filled the disk, and waits"
         );
-        self.abandon_pieces(staging);
-        let pause = staging.setback.map_or(PAUSE_MIN, |(last, _)| (2 * last).min(PAUSE_MAX));
-        staging.setback = Some((pause, self.now + pause));
-        self.timers.set(self.now + pause, Timer::RetryHeld);
+        self.abandon(unit);
+        let pause = self.setback.map_or(PAUSE_MIN, |(last, _)| (2 * last).min(PAUSE_MAX));
+        self.setback = Some((pause, unit.now() + pause));
+        unit.set_timer(unit.now() + pause, Timer::RetryHeld);
     }
 
-    pub(super) fn abandon_pieces(&mut self, staging: &mut Staging) {
-        if let Some((body, _)) = staging.progress.take() {
-            self.unstage(body);
+    pub fn abandon(&mut self, unit: &mut Unit) {
+        if let Some((body, _)) = self.progress.take() {
+            unit.unstage(body);
         }
     }
 }

@@ -12,6 +12,7 @@
 //! Where Classic throws while evaluating, the natural value is used, or unknown if there is none (`'a' * 2`).
 //! `XPATH`, `XQUERY`, functions and integers beyond 64 bits are refused.
 
+mod error;
 mod expression;
 mod field;
 mod like;
@@ -24,16 +25,11 @@ mod token;
 use std::fmt;
 use std::sync::Arc;
 
+pub use error::{BYTES_MAX, DEPTH_MAX, PATTERN_BYTES_MAX, SelectorError};
+use error::{Cause, Fault};
 use expression::{Context, Expression};
 
 use crate::message::Head;
-
-/// The longest selector, in bytes.
-pub const BYTES_MAX: usize = 65_535;
-/// How deep parentheses, signs and `NOT` may nest. A chain of operators does not nest.
-pub const DEPTH_MAX: usize = 100;
-/// The longest `LIKE` pattern, in bytes. Matching costs at most this many steps for each character of the text.
-pub const PATTERN_BYTES_MAX: usize = 1024;
 
 const CONVERT_STRINGS: &str = "convert_string_expressions:";
 
@@ -80,56 +76,4 @@ impl fmt::Debug for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Selector").field(&self.text()).finish()
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("invalid selector at character {position}: {cause}")]
-pub struct SelectorError {
-    /// Counted from 1.
-    position: usize,
-    cause: Cause,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-enum Cause {
-    #[error("it is {0} bytes long; the limit is {BYTES_MAX}")]
-    TooLong(usize),
-    #[error("it nests more than {DEPTH_MAX} deep; drop needless parentheses")]
-    TooDeep,
-    #[error("a LIKE pattern may be at most {PATTERN_BYTES_MAX} bytes long")]
-    PatternTooLong,
-    #[error("unexpected {0:?}; names are ASCII letters, digits, _ and $, and strings go in single quotes")]
-    Character(char),
-    #[error("this {0} is never closed")]
-    Unclosed(&'static str),
-    #[error("this integer does not fit in 64 bits; write it with a decimal point")]
-    IntegerTooLarge,
-    #[error("an integer that starts with 0 is octal and has no digit above 7")]
-    NotOctal,
-    #[error("expected {0}")]
-    Expected(&'static str),
-    #[error("expected a condition, not a number or string")]
-    NotACondition,
-    #[error("only numbers and properties can be compared by size")]
-    NotOrdered,
-    #[error("NULL cannot be compared; use IS NULL or IS NOT NULL")]
-    NullCompared,
-    #[error("TRUE and FALSE cannot be compared with a number or string")]
-    BooleanCompared,
-    #[error("IN needs the name of a property or header on its left")]
-    InWithoutName,
-    #[error("{0} is not supported; select on a message property instead")]
-    Unsupported(String),
-}
-
-impl Cause {
-    fn at(self, offset: usize) -> Fault {
-        Fault { offset, cause: self }
-    }
-}
-
-/// An error that is still placed in bytes.
-struct Fault {
-    offset: usize,
-    cause: Cause,
 }

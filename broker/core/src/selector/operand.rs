@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::cmp::Ordering;
 
-use super::BYTES_MAX;
+use super::error::BYTES_MAX;
 use crate::message::Value;
 
 #[derive(Clone, Debug, PartialEq)]

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use super::error::{Cause, DEPTH_MAX, Fault, PATTERN_BYTES_MAX};
 use super::expression::{Expression, Step};
 use super::field::Field;
 use super::like::Pattern;
 use super::operand::{Arithmetic, Number, Operand, Relation};
 use super::token::{Token, tokenize};
-use super::{Cause, DEPTH_MAX, Fault, PATTERN_BYTES_MAX};
 
 pub fn parse(text: &str, start: usize) -> Result<Expression, Fault> {
     let mut parser = Parser { tokens: tokenize(text, start)?, next: 0, depth: 0 };

@@ -1,6 +1,6 @@
 //! Cuts a selector into tokens, dropping white space and comments.
 
-use super::{Cause, Fault};
+use super::error::{Cause, Fault};
 
 const KEYWORDS: [&str; 13] =
     ["AND", "BETWEEN", "ESCAPE", "FALSE", "IN", "IS", "LIKE", "NOT", "NULL", "OR", "TRUE", "XPATH", "XQUERY"];

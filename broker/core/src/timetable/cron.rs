@@ -6,7 +6,7 @@
 
 use chrono::{DateTime, Datelike, NaiveDate};
 
-use super::TimetableError;
+use super::properties::TimetableError;
 use crate::Timestamp;
 
 const MINUTE_MILLIS: u64 = 60_000;

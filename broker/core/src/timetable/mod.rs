@@ -7,20 +7,18 @@
 //! repeat is still delivered, a period apart, and the cron times that went by are not made up.
 
 mod cron;
+mod management;
+mod properties;
 
 use std::time::Duration;
 
 use cron::Cron;
+pub use management::{MANAGEMENT_TOPIC, SchedulerAction, job_hash};
+use properties::{CRON, DELAY, PERIOD, REPEAT, REPEAT_MAX, TimetableError};
 
 use crate::Timestamp;
 use crate::message::{Properties, Value};
 
-const DELAY: &str = "AMQ_SCHEDULED_DELAY";
-const PERIOD: &str = "AMQ_SCHEDULED_PERIOD";
-const REPEAT: &str = "AMQ_SCHEDULED_REPEAT";
-const CRON: &str = "AMQ_SCHEDULED_CRON";
-
-const REPEAT_MAX: i64 = 1000;
 const FOR_EVER: i64 = -1;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,22 +36,6 @@ pub struct Turn {
     pub due: Timestamp,
     /// How many more follow a period apart, or -1 for no end.
     pub repeats_left: i64,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum TimetableError {
-    #[error("{0} must be a whole number of milliseconds, not below 0")]
-    Duration(&'static str),
-    #[error("{REPEAT} must be a whole number from 0 to {REPEAT_MAX}, or -1 for no end")]
-    Repeat,
-    #[error("{REPEAT} of -1 needs an {PERIOD} above 0")]
-    EndlessWithoutPeriod,
-    #[error("{CRON} must be a string of five fields: minute, hour, day of the month, month, day of the week")]
-    CronShape,
-    #[error("the {field} in {CRON} must be * or numbers from {least} to {most}, as in 1,3-5 or */2")]
-    CronField { field: &'static str, least: u32, most: u32 },
-    #[error("{CRON} matches no date; check its day of the month and its month")]
-    CronNever,
 }
 
 impl Timetable {

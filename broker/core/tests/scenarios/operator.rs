@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ferrymq_core::Index;
 use ferrymq_core::admin::*;
 use ferrymq_core::command::*;
 use ferrymq_core::message::Message;

@@ -7,7 +7,8 @@ mod sweep;
 
 use std::sync::Arc;
 
-use ferrymq_core::admin::{Action, Actor, Index, Label, Objection, Order, State};
+use ferrymq_core::Index;
+use ferrymq_core::admin::{Action, Actor, Label, Objection, Order, State};
 use ferrymq_log::Epoch;
 use tokio::sync::{mpsc, oneshot};
 

@@ -4,7 +4,8 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_core::admin::{Action, Actor, Index, Order, Parcel, Sweep, Tally};
+use ferrymq_core::Index;
+use ferrymq_core::admin::{Action, Actor, Order, Parcel, Sweep, Tally};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until};
 

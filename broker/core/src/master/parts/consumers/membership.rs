@@ -1,0 +1,153 @@
+//! Consumers coming to queues and leaving them.
+
+use super::selection::{Member, Selection};
+use super::{Audience, Consumer, Consumers, Departure, Unsettled};
+use crate::Destination;
+use crate::command::{ConnectionId, Event, Span};
+use crate::entry::QueueId;
+use crate::master::epoch::{Timer, Unit};
+use crate::master::key::ConsumerKey;
+use crate::master::parts::queues::{Cursor, Queues};
+
+impl Consumers {
+    pub fn add(&mut self, queues: &mut Queues, key: ConsumerKey, mut consumer: Consumer) {
+        for watched in consumer.watches() {
+            self.watchers.insert(&watched.name, key);
+        }
+        if consumer.proxy().is_none() {
+            self.by_connection.entry(key.0).or_default().insert(key.1);
+        }
+        if let Some(lane) = consumer.lane() {
+            self.change_lane(queues, key.0, lane, |window| window.join(key.1));
+            let throttled = self.shared_windows.is_full(key.0, lane);
+            consumer.credit.change(queues, |window| window.throttled = throttled);
+        }
+        self.all.insert(key, consumer);
+    }
+
+    pub fn attach(&mut self, unit: &mut Unit, queues: &mut Queues, key: ConsumerKey, id: QueueId) {
+        let (Some(consumer), Some(queue)) = (self.all.get_mut(&key), queues.get(id)) else { return };
+        let (audience, number) = (self.audiences.entry(id).or_default(), unit.allocate(1));
+        let priority = consumer.subscription.priority;
+        // A subscription's selector has done its work on the way in.
+        let selector = consumer.selector.clone().filter(|_| queue.filter().is_none());
+        if consumer.is_browser() {
+            let mut browser = Selection::new(number, selector, None, Cursor::browsing(number));
+            browser.join(Member { key, priority, joined: 0, turn: 0 });
+            audience.browsers.push(browser);
+        } else {
+            let bound_for = consumer.proxy().map(|proxy| proxy.window.1);
+            let takes_turns =
+                consumer.announced && queue.options().is_some_and(|it| it.single_active_consumer);
+            let selection = Selection::new(number, selector, bound_for, Cursor::default());
+            audience.attach(key, priority, selection, consumer.subscription.exclusive || takes_turns);
+        }
+        audience.window += consumer.share_of_window();
+        consumer.credit.add_queue(queues, id);
+    }
+
+    /// From now on only one of the queue's consumers is served at a time.
+    pub fn make_exclusive(&mut self, queue: QueueId) {
+        if let Some(audience) = self.audiences.get_mut(&queue) {
+            audience.make_exclusive();
+        }
+    }
+
+    pub(super) fn leave_audience(&mut self, queues: &mut Queues, key: ConsumerKey, id: QueueId, window: u64) {
+        let Some(audience) = self.audiences.get_mut(&id) else { return };
+        audience.detach(key);
+        audience.window -= window;
+        if audience.is_empty() {
+            self.audiences.remove(&id);
+        }
+        queues.wake(id);
+    }
+
+    /// Takes the consumer off one of its queues. It keeps what it holds from there, unless the queue `is_ending`.
+    pub fn detach_from(&mut self, queues: &mut Queues, key: ConsumerKey, id: QueueId, is_ending: bool) {
+        let Some(consumer) = self.all.get_mut(&key) else { return };
+        if !consumer.credit.remove_queue(id) {
+            return;
+        }
+        let lost =
+            Vec::from_iter(consumer.credit.unsettled.places().filter(|held| is_ending && held.0 == id));
+        let window = consumer.share_of_window();
+        self.leave_audience(queues, key, id, window);
+        for (_, position) in lost {
+            self.change_holdings(queues, key, |unsettled| unsettled.take(Span::One(position.sequence())));
+        }
+    }
+
+    /// Takes the consumer off all its queues. It keeps what it has been delivered.
+    pub fn detach(&mut self, unit: &mut Unit, queues: &mut Queues, key: ConsumerKey) -> Departure {
+        let Some(consumer) = self.all.get_mut(&key) else { return Departure::default() };
+        for watched in consumer.watches() {
+            self.watchers.remove(&watched.name, key);
+        }
+        let departure = Departure {
+            queues: consumer.credit.take_queues(),
+            interests: std::mem::take(&mut consumer.interests),
+            was_subscribed: std::mem::take(&mut consumer.announced) && !consumer.is_browser(),
+        };
+        consumer.credit.change(queues, |window| {
+            window.active = false;
+            unit.cancel_timer(window.pull.take(), Timer::EndPull(key));
+        });
+        let window = consumer.share_of_window();
+        for &id in &departure.queues {
+            self.leave_audience(queues, key, id, window);
+            queues.touch(id, unit.now());
+        }
+        departure
+    }
+
+    /// For a consumer that has been detached. Returns what it held, unless it is a browser.
+    pub fn remove(&mut self, queues: &mut Queues, key: ConsumerKey) -> Option<Unsettled> {
+        let consumer = self.all.remove(&key)?;
+        if let Some(ids) = self.by_connection.get_mut(&key.0) {
+            ids.remove(&key.1);
+        }
+        if let Some(lane) = consumer.lane() {
+            let held = consumer.credit.unsettled.len();
+            self.change_lane(queues, key.0, lane, |window| window.leave(key.1, held));
+        }
+        (!consumer.is_browser()).then(|| consumer.credit.into_unsettled())
+    }
+
+    /// The connection has ended, and its consumers have gone.
+    pub fn forget_connection(&mut self, connection: ConnectionId) {
+        self.by_connection.remove(&connection);
+        self.shared_windows.remove_connection(connection);
+    }
+
+    /// The queue has been deleted.
+    pub fn forget_queue(&mut self, unit: &mut Unit, id: QueueId) {
+        for key in self.audiences.remove(&id).iter().flat_map(Audience::members) {
+            self.drop_queue(unit, key, id);
+        }
+    }
+
+    pub(super) fn drop_queue(&mut self, unit: &mut Unit, key: ConsumerKey, id: QueueId) {
+        if self.all.get_mut(&key).is_some_and(|consumer| consumer.credit.remove_queue(id)) {
+            self.end_browse_if_done(unit, key);
+        }
+    }
+
+    pub(super) fn end_browse_if_done(&self, unit: &mut Unit, key: ConsumerKey) {
+        if self
+            .get(key)
+            .is_some_and(|it| it.is_browser() && it.credit.active && it.credit.queues().is_empty())
+        {
+            unit.tell(key.0, Event::Nothing(key.1));
+        }
+    }
+
+    /// For a session's consumer, whose topics come and go. With none, nobody hears of it.
+    pub fn rename(&mut self, key: ConsumerKey, destination: Destination, names: Vec<Destination>) {
+        if let Some(consumer) = self.all.get_mut(&key) {
+            consumer.announced = !names.is_empty();
+            consumer.subscription.destination = destination;
+            consumer.names = names;
+        }
+    }
+}

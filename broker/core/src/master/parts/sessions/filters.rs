@@ -1,0 +1,106 @@
+//! What one session takes: its own filters, which lead to its queue, and shared ones, whose queues it consumes from.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::Destination;
+use crate::session::{Qos, TopicFilter, covers};
+
+#[derive(Default)]
+pub struct Filters {
+    /// By topic.
+    own: BTreeMap<String, Subscribed>,
+    /// The topics in `own` that have wildcards.
+    patterns: BTreeSet<String>,
+    /// By the name of the share.
+    shared: BTreeMap<String, Subscribed>,
+}
+
+pub struct Subscribed {
+    pub filter: TopicFilter,
+    /// The id under which the network knows of it.
+    pub interest: Option<u64>,
+}
+
+pub fn share_name(filter: &TopicFilter) -> Option<String> {
+    (!filter.share.is_empty()).then(|| format!("{}/{}", filter.share, filter.topic))
+}
+
+pub fn topic_of(filter: &TopicFilter) -> Destination {
+    Destination::topic(filter.topic.as_str())
+}
+
+impl Filters {
+    pub fn len(&self) -> usize {
+        self.own.len() + self.shared.len()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &TopicFilter> {
+        self.own.values().chain(self.shared.values()).map(|subscribed| &subscribed.filter)
+    }
+
+    pub fn into_all(self) -> impl Iterator<Item = Subscribed> {
+        self.own.into_values().chain(self.shared.into_values())
+    }
+
+    pub fn topics(&self) -> impl Iterator<Item = Destination> {
+        self.all().map(topic_of)
+    }
+
+    pub fn of_share(&self, name: &str) -> Option<&TopicFilter> {
+        self.shared.get(name).map(|subscribed| &subscribed.filter)
+    }
+
+    /// The one of the same topic and share.
+    pub fn like(&self, filter: &TopicFilter) -> Option<&Subscribed> {
+        match share_name(filter) {
+            Some(name) => self.shared.get(&name),
+            None => self.own.get(&filter.topic),
+        }
+    }
+
+    /// Returns the one that it replaces.
+    pub fn insert(&mut self, subscribed: Subscribed) -> Option<Subscribed> {
+        let filter = &subscribed.filter;
+        if let Some(name) = share_name(filter) {
+            return self.shared.insert(name, subscribed);
+        }
+        self.patterns.extend(topic_of(filter).is_pattern().then(|| filter.topic.clone()));
+        self.own.insert(filter.topic.clone(), subscribed)
+    }
+
+    pub fn remove(&mut self, filter: &TopicFilter) -> Option<Subscribed> {
+        if let Some(name) = share_name(filter) {
+            return self.shared.remove(&name);
+        }
+        self.patterns.remove(&filter.topic);
+        self.own.remove(&filter.topic)
+    }
+
+    /// The best that any of its own filters offers, and whether one of them wants the retain flag.
+    pub fn offer(&self, topic: &Destination, is_own_message: bool) -> Option<(Qos, bool)> {
+        let names = [&*topic.name].into_iter().chain(self.patterns.iter().map(String::as_str));
+        let matching = names.filter(|name| covers(name, topic)).filter_map(|name| self.own.get(name));
+        matching
+            .filter(|it| !(is_own_message && it.filter.no_local))
+            .map(|it| (it.filter.qos(), it.filter.retain_as_published))
+            .reduce(|one, other| (one.0.max(other.0), one.1 || other.1))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn overlapping_filters_offer_the_best_of_those_that_apply() {
+        let mut filters = Filters::default();
+        for (topic, qos, no_local) in [("a.b", Qos::AtLeastOnce, false), ("a.*", Qos::ExactlyOnce, true)] {
+            let filter =
+                TopicFilter { topic: topic.to_owned(), qos: qos.into(), no_local, ..Default::default() };
+            filters.insert(Subscribed { filter, interest: None });
+        }
+        let best = |topic, is_own| filters.offer(&Destination::topic(topic), is_own).map(|(qos, _)| qos);
+        let offers = [best("a.b", false), best("a.b", true), best("a.c", true)];
+        assert_eq!(offers, [Some(Qos::ExactlyOnce), Some(Qos::AtLeastOnce), None]);
+    }
+}

@@ -1,0 +1,99 @@
+//! Moves ready messages on: to a consumer or a bridge, or out of a queue that is too long or in which they have expired.
+
+use std::time::Duration;
+
+use super::network::outbound;
+use super::{dead_letters, removal};
+use crate::entry::QueueId;
+use crate::job::Cause;
+use crate::master::epoch::{Epoch, SLICE, Unit};
+use crate::master::parts::Parts;
+use crate::master::parts::consumers::{Handover, Offer};
+use crate::master::parts::queues::Count;
+
+/// When to try again to drop a message that had to wait for other work.
+const RETRY: Duration = Duration::from_millis(10);
+
+/// Gives each queue that is awake one slice of work. Each message is a unit of its own.
+pub fn run(epoch: &mut Epoch, parts: &mut Parts) {
+    for _ in 0..parts.queues.awake_count() {
+        let Some(id) = parts.queues.next_awake() else { break };
+        let has_more = (0..SLICE).all(|_| {
+            let unit = &mut epoch.unit();
+            dispatch_one(unit, parts, id) || drop_oldest(unit, parts, id) || drop_head(unit, parts, id)
+        });
+        if has_more {
+            parts.queues.wake(id)
+        } else {
+            parts.queues.end_offers(epoch, id)
+        }
+        parts.consumers.serve_browsers(&mut epoch.unit(), &mut parts.queues, id);
+    }
+}
+
+/// Whether it got anywhere.
+fn dispatch_one(unit: &mut Unit, parts: &mut Parts, id: QueueId) -> bool {
+    let Parts { consumers, queues, network, .. } = parts;
+    let Some(offer) = consumers.next_offer(unit, queues, &network.transfers, id) else { return false };
+    let (entry, now) = (offer.entry, unit.now());
+    if entry.is_expired(now) && !queues[id].declaration().is_some_and(|it| it.is_first_offer(&entry, now)) {
+        return dead_letters::try_expire(unit, parts, id, entry);
+    }
+    if entry.is_forwarded()
+        && consumers
+            .audience(id)
+            .is_some_and(|it| network.stranding.withholds(unit, id, &offer, &it.selections))
+    {
+        consumers.decline(id, &offer);
+        return true;
+    }
+    hand_over(unit, parts, id, &offer)
+}
+
+fn hand_over(unit: &mut Unit, parts: &mut Parts, id: QueueId, offer: &Offer) -> bool {
+    let Parts { consumers, queues, sessions, .. } = parts;
+    let entry = offer.entry;
+    let Some(key) = offer.recipient else {
+        consumers.leave_to_owner(unit, queues, id, offer);
+        return true;
+    };
+    // A transfer is logged before it is sent, which does all that a mark would.
+    let is_transfer = offer.bound_for.is_some();
+    if sessions.lacks_number_for(id, &entry)
+        || !(is_transfer || queues.clear_for_delivery(unit, id, entry.position, consumers.window(id)))
+    {
+        return false;
+    }
+    let starts_group = consumers.accept(unit, queues, id, offer, key);
+    if is_transfer {
+        outbound::begin(unit, parts, key, id, &entry);
+    } else {
+        let ticket = sessions.present_ticket(key.0, &queues[id], &entry);
+        consumers.deliver(unit, queues, key, id, Handover { entry, starts_group, ticket });
+    }
+    true
+}
+
+/// Drops one message if the queue's policy says so.
+fn drop_oldest(unit: &mut Unit, parts: &mut Parts, id: QueueId) -> bool {
+    let Some(entry) = parts.queues.over_policy_limit(unit, id) else { return false };
+    let queue = &parts.queues[id];
+    if queue.tally.counters.dropped == 0 {
+        tracing::warn!(destination = ?queue.destination.to_string(), "at its limit; dropping the oldest messages");
+    }
+    parts.queues.count(id, Count::Dropped, unit.now());
+    removal::remove(unit, parts, id, entry);
+    true
+}
+
+/// Dead-letters one message if the queue is longer than declared.
+fn drop_head(unit: &mut Unit, parts: &mut Parts, id: QueueId) -> bool {
+    let Some(entry) = parts.queues.over_declared_limit(unit, id) else { return false };
+    if unit.is_busy() {
+        parts.queues.watch_expiry(unit, id, Some(unit.now() + RETRY));
+        return false;
+    }
+    parts.queues.count(id, Count::Dropped, unit.now());
+    dead_letters::dead_letter(unit, parts, id, entry, Cause::Overflow);
+    true
+}
