@@ -118,16 +118,39 @@ const TICKETED: u16 = 1 << 11;
 /// Never stored: such entries are live state.
 const SCRATCH: u16 = 1 << 15;
 
+/// The one thing that an entry knows of its message beyond size, priority and time.
+#[derive(Clone, Copy)]
+enum Tag {
+    None,
+    /// The hash of its group's name, which is never 0.
+    Group(u32),
+    /// The bytes that it counts for in its queue.
+    Weight(u32),
+    /// For a session.
+    Ticket(Ticket),
+}
+
+#[derive(Clone, Copy)]
+enum Life {
+    Alive {
+        expires: Option<Timestamp>,
+    },
+    /// A dead letter never expires.
+    Dead {
+        last_amendment: Option<Sequence>,
+    },
+}
+
 /// One copy of a message in one queue. This is all the memory that a waiting message takes in the core.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Entry {
     pub position: Position,
     body: Sequence,
-    /// A dead letter never expires, and keeps here the amendment that it had before it died. 0 for neither.
-    expires: u64,
+    /// A packed [`Life`], whose variant is among the flags.
+    life: u64,
     pub size: u32,
-    /// A weighed entry has no group, and keeps its weight here. So does one with a ticket.
-    group: u32,
+    /// A packed [`Tag`], likewise.
+    tag: u32,
     arrived_seconds: u32,
     /// Deliveries that ended without a settlement, and that the message is blamed for.
     pub failures: u16,
@@ -144,31 +167,69 @@ impl Entry {
     /// An entry that has no place yet.
     pub fn new(head: &Head, body: Body, now: Timestamp) -> Self {
         let flag = |flag, on| if on { flag } else { 0 };
-        Self {
+        let entry = Self {
             position: Position(0),
             body: body.id,
-            expires: head.expires.unwrap_or_default().0,
+            life: 0,
             size: body.size,
-            group: head.group.as_ref().map_or(0, |name| (xxh3_64(name.as_bytes()) as u32).max(1)),
+            tag: 0,
             arrived_seconds: (now.0 / 1000) as u32,
             failures: 0,
             flags: u16::from(head.priority.min(9))
                 | flag(PERSISTENT, head.persistent)
                 | flag(CLOSES_GROUP, head.group_sequence < 0)
                 | flag(SCRATCH, body.home == Home::Scratch),
+        };
+        let group = head.group.as_ref().map(|name| (xxh3_64(name.as_bytes()) as u32).max(1));
+        entry.with_life(Life::Alive { expires: head.expires }).with_tag(group.map_or(Tag::None, Tag::Group))
+    }
+
+    fn with_tag(self, tag: Tag) -> Self {
+        let (tag, flag) = match tag {
+            Tag::None => (0, 0),
+            Tag::Group(hash) => (hash, 0),
+            Tag::Weight(bytes) => (bytes, WEIGHED),
+            Tag::Ticket(Ticket { number, qos, retained, .. }) => {
+                (u32::from(number) | (qos as u32) << 16 | u32::from(retained) << 18, TICKETED)
+            }
+        };
+        Self { tag, flags: self.flags & !(WEIGHED | TICKETED) | flag, ..self }
+    }
+
+    fn tag(&self) -> Tag {
+        match self.tag {
+            tag if self.flags & TICKETED != 0 => Tag::Ticket(Ticket {
+                number: tag as u16,
+                qos: Qos::try_from((tag >> 16 & 3) as i32).unwrap_or_default(),
+                retained: tag >> 18 & 1 != 0,
+                shared: None,
+            }),
+            bytes if self.flags & WEIGHED != 0 => Tag::Weight(bytes),
+            0 => Tag::None,
+            hash => Tag::Group(hash),
+        }
+    }
+
+    fn with_life(self, life: Life) -> Self {
+        let (life, flag) = match life {
+            Life::Alive { expires } => (expires.unwrap_or_default().0, 0),
+            Life::Dead { last_amendment } => (last_amendment.unwrap_or_default().0, DEAD_LETTER),
+        };
+        Self { life, flags: self.flags & !DEAD_LETTER | flag, ..self }
+    }
+
+    fn life(&self) -> Life {
+        match self.is_dead_letter() {
+            true => Life::Dead { last_amendment: (self.life != 0).then_some(Sequence(self.life)) },
+            false => Life::Alive { expires: Timestamp::nonzero(self.life) },
         }
     }
 
     /// The same message as a dead letter that has no place yet.
     pub fn as_dead_letter(&self, now: Timestamp) -> Self {
-        Self {
-            expires: self.amendment().unwrap_or_default().0,
-            arrived_seconds: (now.0 / 1000) as u32,
-            failures: 0,
-            group: self.group().unwrap_or(0),
-            flags: self.flags & !(AMENDED | FORWARDED | SUSPECT | WEIGHED | TICKETED) | DEAD_LETTER,
-            ..*self
-        }
+        Self { failures: 0, flags: self.flags & !(AMENDED | FORWARDED | SUSPECT), ..self.arriving(now) }
+            .with_life(Life::Dead { last_amendment: self.amendment() })
+            .with_tag(self.group().map_or(Tag::None, Tag::Group))
     }
 
     /// The same message as one that a bridge has brought for a consumer, and that must not wander on.
@@ -210,28 +271,22 @@ impl Entry {
 
     /// The same entry as one that expires no later than `at`, unless it is a dead letter.
     pub fn expiring_by(self, at: Timestamp) -> Self {
-        let expires = self.expires().map_or(at, |own| own.min(at)).0;
-        if self.is_dead_letter() { self } else { Self { expires, ..self } }
+        let Life::Alive { expires } = self.life() else { return self };
+        self.with_life(Life::Alive { expires: Some(expires.map_or(at, |own| own.min(at))) })
     }
 
     /// The same entry, which must have no group, as one that counts for so many bytes.
     pub fn weighing(self, bytes: u32) -> Self {
-        Self { group: bytes, flags: self.flags | WEIGHED, ..self }
+        self.with_tag(Tag::Weight(bytes))
     }
 
     /// The same entry, without its group, as one for a session.
-    pub fn with_ticket(self, Ticket { number, qos, retained, .. }: Ticket) -> Self {
-        let group = u32::from(number) | (qos as u32) << 16 | u32::from(retained) << 18;
-        Self { group, flags: self.flags & !WEIGHED | TICKETED, ..self }
+    pub fn with_ticket(self, ticket: Ticket) -> Self {
+        self.with_tag(Tag::Ticket(ticket))
     }
 
     pub fn ticket(&self) -> Option<Ticket> {
-        (self.flags & TICKETED != 0).then(|| Ticket {
-            number: self.group as u16,
-            qos: Qos::try_from((self.group >> 16 & 3) as i32).unwrap_or_default(),
-            retained: self.group >> 18 & 1 != 0,
-            shared: None,
-        })
+        if let Tag::Ticket(ticket) = self.tag() { Some(ticket) } else { None }
     }
 
     pub fn is_at_most_once(&self) -> bool {
@@ -245,7 +300,7 @@ impl Entry {
 
     /// The bytes that it counts for in its queue.
     pub fn weight(&self) -> u32 {
-        if self.flags & WEIGHED == 0 { self.size } else { self.group }
+        if let Tag::Weight(bytes) = self.tag() { bytes } else { self.size }
     }
 
     pub fn priority(&self) -> u8 {
@@ -269,7 +324,7 @@ impl Entry {
     }
 
     pub fn locator(&self) -> Locator {
-        let inherited = (self.is_dead_letter() && self.expires != 0).then_some(Sequence(self.expires));
+        let inherited = if let Life::Dead { last_amendment } = self.life() { last_amendment } else { None };
         Locator { amendments: [inherited, self.amendment()], ..self.body().locator() }
     }
 
@@ -281,7 +336,7 @@ impl Entry {
     }
 
     pub fn expires(&self) -> Option<Timestamp> {
-        Timestamp::nonzero(self.expires).filter(|_| !self.is_dead_letter())
+        if let Life::Alive { expires } = self.life() { expires } else { None }
     }
 
     pub fn is_expired(&self, now: Timestamp) -> bool {
@@ -293,7 +348,7 @@ impl Entry {
     }
 
     pub fn group(&self) -> Option<u32> {
-        (self.group != 0 && self.flags & (WEIGHED | TICKETED) == 0).then_some(self.group)
+        if let Tag::Group(hash) = self.tag() { Some(hash) } else { None }
     }
 
     pub fn closes_group(&self) -> bool {
@@ -315,8 +370,8 @@ impl Entry {
             position: self.position.0,
             body: self.body.0,
             size: self.size,
-            expires: self.expires,
-            group: self.group,
+            expires: self.life,
+            group: self.tag,
             arrived: self.arrived_seconds,
             failures: self.failures.into(),
             flags: self.flags.into(),
@@ -326,8 +381,8 @@ impl Entry {
 
     /// Adds it to [`pb::Backlog::entries`].
     pub fn pack(&self, out: &mut Vec<u8>) {
-        [self.position.0, self.body.0, self.expires].into_iter().for_each(|field| out.put_u64_le(field));
-        [self.size, self.group, self.arrived_seconds].into_iter().for_each(|field| out.put_u32_le(field));
+        [self.position.0, self.body.0, self.life].into_iter().for_each(|field| out.put_u64_le(field));
+        [self.size, self.tag, self.arrived_seconds].into_iter().for_each(|field| out.put_u32_le(field));
         [self.failures, self.flags].into_iter().for_each(|field| out.put_u16_le(field));
     }
 
@@ -336,9 +391,9 @@ impl Entry {
         Self {
             position: Position(fields.get_u64_le()),
             body: Sequence(fields.get_u64_le()),
-            expires: fields.get_u64_le(),
+            life: fields.get_u64_le(),
             size: fields.get_u32_le(),
-            group: fields.get_u32_le(),
+            tag: fields.get_u32_le(),
             arrived_seconds: fields.get_u32_le(),
             failures: fields.get_u16_le(),
             flags: fields.get_u16_le() & !SCRATCH,
@@ -351,9 +406,9 @@ impl From<&pb::Enqueue> for Entry {
         Self {
             position: Position(record.position),
             body: Sequence(record.body),
-            expires: record.expires,
+            life: record.expires,
             size: record.size,
-            group: record.group,
+            tag: record.group,
             arrived_seconds: record.arrived,
             failures: record.failures as u16,
             flags: record.flags as u16 & !SCRATCH,
