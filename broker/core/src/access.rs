@@ -1,6 +1,6 @@
 //! Who may do what: permissions as the operator writes them, compiled into each user's rights.
 //!
-//! The master asks, in `master::access`. A question costs one walk down a trie, however many permissions there are.
+//! The master asks, in `master::rules::access`. A question costs one walk down a trie, however many permissions there are.
 
 use std::collections::HashMap;
 use std::fmt;

@@ -276,3 +276,30 @@ impl Lanes {
         self.closing.remove(&connection);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn barrier(from: u64, command: Ending) -> Barrier {
+        Barrier { from: ConnectionId(from), request: Request::default(), command }
+    }
+
+    #[test]
+    fn a_close_follows_its_connections_commits_and_holds_no_lane_of_another() {
+        let (mut lanes, workers) = (Lanes::default(), (ConnectionId(1), LaneId(7)));
+        let commit = |from| barrier(from, Ending::Commit { key: None, one_phase: true });
+        assert!(lanes.pass(commit(2), &[workers]).is_some(), "nothing holds the lane");
+
+        lanes.enqueue(commit(1), vec![workers]);
+        assert!(lanes.pass(commit(2), &[workers]).is_none() && lanes.hold_up(ConnectionId(2)));
+        lanes.close_later(barrier(2, Ending::Close(Seen::None)));
+        let managers = (ConnectionId(2), LaneId(0));
+        assert!(lanes.take_due_barrier(managers).is_none());
+
+        let due = [workers, workers].map(|lane| lanes.take_due_barrier(lane).unwrap().from.0);
+        assert_eq!((due, lanes.hold_up(ConnectionId(1))), ([1, 2], false));
+        assert!(lanes.to_retry.contains(&managers) && lanes.take_due_barrier(managers).is_some());
+        assert!(lanes.is_empty() && !lanes.is_closing(ConnectionId(2)));
+    }
+}

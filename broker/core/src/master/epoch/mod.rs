@@ -383,7 +383,10 @@ impl Unit<'_> {
 impl Epoch {
     /// The first of an empty broker with default settings.
     pub fn for_test() -> Self {
-        let mut durable = Durable::default();
+        Self::after(Durable::default())
+    }
+
+    pub fn after(mut durable: Durable) -> Self {
         durable.begin_epoch();
         Self::new(durable, Arc::new(Settings::new("test")), Timestamp(1_000_000))
     }

@@ -157,3 +157,34 @@ impl Temporaries {
         self.all.remove(destination).is_some()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::DestinationKind;
+    use crate::master::epoch::Epoch;
+    use crate::master::parts::Parts;
+
+    #[test]
+    fn an_awaited_one_has_a_timer_and_goes_only_to_its_former_owner() {
+        let mut epoch = Epoch::for_test();
+        let Parts { mut temporaries, mut network, connections, .. } =
+            Parts::adopt(&mut epoch.unit(), "broker");
+        epoch.commit_all();
+        let (interests, peers) = network.interests_with(&connections);
+        let reply_to = Destination { kind: DestinationKind::TemporaryQueue, name: "replies".into() };
+        let [owner, stranger] = ["owner", "stranger"].map(|id| Client { id: id.into(), ..Client::default() });
+        let (old, new, until) = (ConnectionId(1), ConnectionId(2), Timestamp(2_000_000));
+        temporaries.add(&reply_to);
+        temporaries.hand_to(&mut epoch.unit(), interests, peers, &reply_to, Holder::Owner(old));
+
+        let awaited = Holder::Awaited { owner: Some(identity(&owner)), until };
+        temporaries.hand_to(&mut epoch.unit(), interests, peers, &reply_to, awaited);
+        assert_eq!((temporaries.owned_by(old).len(), epoch.next_deadline()), (0, Some(until)));
+        assert!(temporaries.check_claim(new, &stranger, &reply_to).is_err());
+        temporaries.check_claim(new, &owner, &reply_to).unwrap();
+
+        temporaries.hand_to(&mut epoch.unit(), interests, peers, &reply_to, Holder::Owner(new));
+        assert_eq!((temporaries.owned_by(new).len(), epoch.next_deadline()), (1, None));
+    }
+}

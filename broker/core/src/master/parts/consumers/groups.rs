@@ -158,3 +158,38 @@ fn drop_departed(waiting: &mut BTreeSet<Position>, view: View) {
         waiting.pop_first();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Destination;
+    use crate::command::{ConnectionId, ConsumerId};
+    use crate::master::epoch::Epoch;
+    use crate::master::parts::queues::{Kind, Queues};
+    use crate::message::Head;
+
+    #[test]
+    fn what_waits_goes_to_its_owner_in_order_and_is_freed_when_the_owner_leaves() {
+        let (mut epoch, mut queues, mut groups) = (Epoch::for_test(), Queues::default(), Groups::default());
+        let id = queues.create(&mut epoch.unit(), Destination::queue("q"), Kind::Plain, false);
+        let [a0, b0, a1, b1, a2] = ["a", "b", "a", "b", "a"].map(|group| {
+            queues.add_for_test(&mut epoch, id, &Head { group: Some(group.into()), ..Head::default() })
+        });
+        let key = ConsumerKey(ConnectionId(1), ConsumerId(0));
+        // Somebody else has taken it meanwhile.
+        queues.hold(id, &a1);
+        let view = queues.view(&epoch, id).unwrap();
+        for first in [&a0, &b0] {
+            assert!(groups.assign(first, Owner { key, is_bridge: false }, view).0);
+        }
+        for later in [&a1, &b1, &a2] {
+            groups.set_aside(later, view);
+        }
+        assert_eq!((groups.owned_by(key), groups.first_waiting(view, |_| false)), (2, None));
+        assert_eq!(groups.first_waiting(view, |_| true), Some(b1));
+
+        let freed = BTreeSet::from_iter(groups.disown(key));
+        assert_eq!(freed, [b1.position, a2.position].into());
+        assert_eq!((groups.owned_by(key), groups.owner(&a2), groups.has_waiting()), (0, None, false));
+    }
+}

@@ -151,3 +151,37 @@ impl Consumers {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::command::{ConsumerId, Subscription};
+    use crate::master::epoch::Epoch;
+    use crate::master::parts::consumers::Role;
+    use crate::master::parts::queues::Kind;
+
+    #[test]
+    fn a_consumer_and_its_queues_list_each_other_and_their_windows_add_up() {
+        let (mut epoch, mut queues, mut consumers) =
+            (Epoch::for_test(), Queues::default(), Consumers::default());
+        let unit = &mut epoch.unit();
+        let [a, b] = ["a", "b"].map(|name| queues.create(unit, Destination::queue(name), Kind::Plain, false));
+        let [both, one] = [(0, 10, vec![a, b]), (1, 0, vec![a])].map(|(id, prefetch, sources)| {
+            let (key, subscription) = (ConsumerKey(ConnectionId(1), ConsumerId(id)), Subscription::default());
+            consumers.add(&mut queues, key, Consumer::new(Role::Subscriber, subscription, Vec::new(), None));
+            for source in sources {
+                consumers.attach(unit, &mut queues, key, source);
+            }
+            consumers.set_prefetch(unit, &mut queues, key, prefetch);
+            key
+        });
+        assert_eq!([consumers.window(a), consumers.window(b)], [11, 10]);
+
+        consumers.forget_queue(unit, b);
+        assert_eq!((consumers.count(b), consumers[both].credit.queues()), (0, &[a].into()));
+        assert_eq!(consumers.detach(unit, &mut queues, both).queues, [a]);
+        assert_eq!((Vec::from_iter(consumers.of_queue(a)), consumers.window(a)), (vec![one], 1));
+        consumers.detach(unit, &mut queues, one);
+        assert!(consumers.audiences.is_empty());
+    }
+}

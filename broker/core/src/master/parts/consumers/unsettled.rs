@@ -223,3 +223,27 @@ pub enum Verdict {
     Flagged,
     Untouched,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_range_counts_claimed_deliveries_and_takes_only_the_others() {
+        let mut unsettled = Unsettled::default();
+        (1..=4).for_each(|sequence| unsettled.push(QueueId(1), Position::new(0, Sequence(sequence))));
+        let through = |last, count| Span::Range { first: None, last: Sequence(last), count: Some(count) };
+        let numbers = |taken: &[Held]| Vec::from_iter(taken.iter().map(|held| held.position.sequence().0));
+
+        let prepared = unsettled.claim(through(2, 2)).unwrap();
+        assert!(unsettled.claim(through(3, 1)).is_none() && unsettled.claim(through(2, 2)).is_none());
+        let second = unsettled.claim(through(3, 3)).unwrap();
+        assert_eq!((numbers(&prepared), numbers(&second), unsettled.len()), (vec![1, 2], vec![3], 1));
+
+        unsettled.forget_claims(&prepared);
+        unsettled.restore(second);
+        assert_eq!(unsettled.unseen(), 1, "what a rollback puts back takes no room");
+        assert!(unsettled.take(through(4, 4)).is_none());
+        assert_eq!(numbers(&unsettled.take(through(4, 2)).unwrap()), [3, 4]);
+    }
+}

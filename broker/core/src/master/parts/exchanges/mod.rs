@@ -350,3 +350,33 @@ impl Exchanges {
         reached
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::master::parts::queues;
+
+    #[test]
+    fn the_next_master_has_every_binding_but_those_to_live_queues() {
+        let (mut epoch, mut queues) = (Epoch::for_test(), Queues::default());
+        let mut exchanges = Exchanges::adopt(&epoch, &queues);
+        let [durable, live] = [("durable", true), ("live", false)].map(|(name, is_durable)| {
+            let unit = &mut epoch.unit();
+            let id = queues.create(unit, Destination::queue(name), queues::Kind::Plain, is_durable);
+            let (source, target) = ("amq.fanout".to_owned(), BindingTarget::Queue(name.to_owned()));
+            let binding = Binding { source, target, key: String::new(), arguments: Properties::default() };
+            exchanges.bind(unit, &queues, ConnectionId(1), binding).unwrap();
+            id
+        });
+        epoch.commit_all();
+        let route = Route { exchange: "amq.fanout".to_owned(), ..Route::default() };
+        let reached = |exchanges: &Exchanges| exchanges.follow_route(&queues, &route, &Properties::default());
+        assert_eq!(reached(&exchanges), [durable, live]);
+        assert_eq!(reached(&Exchanges::adopt(&epoch, &queues)), [durable]);
+
+        exchanges.unbind_queue(&mut epoch.unit(), durable);
+        epoch.commit_all();
+        assert_eq!((reached(&exchanges), exchanges.leads_to(durable)), (vec![live], false));
+        assert_eq!(reached(&Exchanges::adopt(&epoch, &queues)), []);
+    }
+}

@@ -287,3 +287,46 @@ impl Transfers {
         self.count(link.key, |stats| &mut stats.received);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Destination;
+    use crate::command::ConsumerId;
+    use crate::master::parts::queues;
+    use crate::message::Head;
+
+    #[test]
+    fn a_transfer_is_sent_once_it_is_logged_and_the_next_master_sends_it_under_the_same_number() {
+        let (mut epoch, mut queues, connection) = (Epoch::for_test(), Queues::default(), ConnectionId(1));
+        let queue = queues.create(&mut epoch.unit(), Destination::queue("q"), queues::Kind::Plain, true);
+        let entry = queues.add_for_test(&mut epoch, queue, &Head::default());
+        let (bridge, peer, peer_id) = ("east".to_owned(), "peer".to_owned(), "id".to_owned());
+        let rules = Default::default();
+        let link = Link::new(Peering { bridge, dialed: true, rules, peer, peer_id, peer_epoch: 1 });
+        let unsent = |transfers: &mut Transfers| {
+            Vec::from_iter(
+                transfers.take_unsent(link.key).unwrap().transfers.iter().map(|(number, _)| *number),
+            )
+        };
+
+        let mut transfers = Transfers::adopt(&epoch, &mut queues);
+        transfers.connect(&mut epoch.unit(), connection, &link, "");
+        let (proxy, window) = (ConsumerKey(connection, ConsumerId(0)), (link.key, Addressee::named("peer")));
+        assert!(!transfers.begin(&mut epoch.unit(), proxy, window, queue, &entry, true));
+        let (number, _) = transfers.ledger(link.key).unwrap().unanswered().next().unwrap();
+        assert!(unsent(&mut transfers).is_empty());
+        epoch.commit_all();
+        transfers.logged(link.key, number);
+        assert_eq!(unsent(&mut transfers), [number]);
+
+        let mut epoch = Epoch::after(epoch.into_durable());
+        let mut queues = Queues::adopt(&mut epoch.unit());
+        let mut transfers = Transfers::adopt(&epoch, &mut queues);
+        assert_eq!((queues[queue].contents.held.messages, transfers.in_transit(queue).messages), (1, 1));
+        transfers.connect(&mut epoch.unit(), connection, &link, "");
+        assert_eq!(unsent(&mut transfers), [number]);
+        assert_eq!(transfers.end(&mut epoch.unit(), &mut queues, link.key, number), Some((queue, entry)));
+        assert_eq!(transfers.in_transit(queue), Amount::default());
+    }
+}

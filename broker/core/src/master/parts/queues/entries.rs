@@ -223,3 +223,58 @@ fn count_in(queue: &mut Queue, total: &mut Tally, count: Count, now: Timestamp) 
         total.add(count, now);
     }
 }
+
+#[cfg(test)]
+impl Queues {
+    /// Adds a logged message of 10 bytes to the end of the queue.
+    pub fn add_for_test(&mut self, epoch: &mut Epoch, id: QueueId, head: &crate::message::Head) -> Entry {
+        let unit = &mut epoch.unit();
+        let sequence = unit.allocate(1);
+        let entry = Entry::new(head, crate::entry::Body::logged(sequence.0, 10), unit.now());
+        let entry = entry.placed(sequence, false, false);
+        self.add(unit, id, entry, 0, false);
+        entry
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Destination;
+    use crate::master::parts::queues::Kind;
+    use crate::message::Head;
+
+    /// Total, ready and held.
+    fn counts(queues: &Queues, id: QueueId) -> [u64; 3] {
+        let contents = &queues[id].contents;
+        assert_eq!(
+            (queues.messages(), contents.total.bytes),
+            (contents.total.messages, 10 * queues.messages())
+        );
+        [contents.total, contents.ready(), contents.held].map(|amount| amount.messages)
+    }
+
+    #[test]
+    fn counts_follow_an_entry_and_it_becomes_ready_only_with_a_wake_up() {
+        let (mut epoch, mut queues) = (Epoch::for_test(), Queues::default());
+        let id = queues.create(&mut epoch.unit(), Destination::queue("q"), Kind::Plain, true);
+        let entry = queues.add_for_test(&mut epoch, id, &Head::default());
+        assert_eq!((counts(&queues, id), queues.next_awake()), ([1, 0, 0], None), "it is not durable yet");
+
+        epoch.commit_all();
+        queues.arrived(&mut epoch.unit(), id);
+        assert_eq!((counts(&queues, id), queues.next_awake()), ([1, 1, 0], Some(id)));
+        queues.hold(id, &entry);
+        assert_eq!((counts(&queues, id), queues.next_awake()), ([1, 0, 1], None));
+        assert_eq!(counts(&Queues::adopt(&mut epoch.unit()), id), [1, 1, 0], "for the next master");
+        queues.unhold(&epoch, id, entry.position);
+        assert_eq!((counts(&queues, id), queues.next_awake()), ([1, 1, 0], Some(id)));
+
+        queues.leave(id, &entry, epoch.now());
+        queues.erase(&mut epoch.unit(), id, entry.position);
+        assert_eq!(counts(&queues, id), [0, 0, 0]);
+        assert_eq!(queues.view(&epoch, id).unwrap().ready(entry.position), None, "though it is still stored");
+        epoch.commit_all();
+        assert_eq!(counts(&Queues::adopt(&mut epoch.unit()), id), [0, 0, 0]);
+    }
+}

@@ -314,3 +314,25 @@ impl Sessions {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::master::epoch::Epoch;
+
+    #[test]
+    fn a_session_has_either_a_connection_or_a_timer_for_its_end() {
+        let (mut epoch, mut sessions, id) = (Epoch::for_test(), Sessions::default(), QueueId(1));
+        let terms = Terms { clean: false, expiry_seconds: 60, window: 10, will: None };
+        sessions.begin(id, "client", false);
+        for connection in [ConnectionId(1), ConnectionId(2)] {
+            sessions.attach(&mut epoch.unit(), id, connection, &terms);
+            assert_eq!((sessions.id_of(connection), epoch.next_deadline()), (Some(id), None));
+            sessions.detach(&mut epoch.unit(), connection);
+            let end = epoch.now() + Duration::from_secs(60);
+            assert_eq!((sessions.id_of(connection), epoch.next_deadline()), (None, Some(end)));
+        }
+        sessions.remove(&mut epoch.unit(), id);
+        assert_eq!(epoch.next_deadline(), None);
+    }
+}
