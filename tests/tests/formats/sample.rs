@@ -30,18 +30,26 @@ pub fn unzip(file: &Path) -> Vec<u8> {
 
 impl Sample<'_> {
     pub fn file(self, dir: &Path) -> PathBuf {
-        dir.join(match self {
-            Self::Standalone => "standalone.tar.gz",
-            Self::Raft => "raft.tar.gz",
-            Self::Share => "share.tar.gz",
-            Self::Database(_) => "postgres.sql.gz",
-            Self::Backup => "backup.gz",
+        dir.join(self.name()).with_extension(match self {
+            Self::Standalone | Self::Raft | Self::Share => "tar.gz",
+            Self::Database(_) => "sql.gz",
+            Self::Backup => "gz",
         })
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Standalone => "standalone",
+            Self::Raft => "raft",
+            Self::Share => "share",
+            Self::Database(_) => "postgres",
+            Self::Backup => "backup",
+        }
     }
 
     /// The backup that the same commit took after it had opened the sample itself.
     pub fn reading(self, dir: &Path) -> PathBuf {
-        dir.join("read-back").join(self.file(dir).file_prefix().unwrap()).with_extension("backup.gz")
+        dir.join("read-back").join(self.name()).with_extension("backup.gz")
     }
 
     pub fn parts(self) -> &'static [&'static str] {
