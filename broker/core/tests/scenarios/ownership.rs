@@ -128,3 +128,51 @@ fn a_queue_that_is_declared_single_active_later_serves_its_oldest_consumer_of_hi
     rig.fill("q", &["1", "2"]);
     assert_eq!(texts(&rig.received(oldest)), ["0", "1", "2"]);
 }
+
+#[test]
+fn a_queue_that_is_declared_single_active_later_hands_over_among_all_its_consumers() {
+    let mut rig = Rig::new();
+    let old = rig.consume(exclusive(0));
+    rig.fill("q", &["0"]);
+    let new = rig.consume(Subscription { priority: 5, ..prefetching(9) });
+    rig.declare("q", QueueOptions { single_active_consumer: true, ..durable() });
+    rig.fill("q", &["1"]);
+    let held = rig.received(old);
+    assert_eq!(texts(&held), ["0"]);
+    assert!(rig.received(new).is_empty());
+    rig.ack(old, &held[0]);
+    assert_eq!(texts(&rig.received(new)), ["1"]);
+}
+
+#[test]
+fn a_consumer_that_was_served_before_its_queue_became_single_active_is_waited_for() {
+    let mut rig = Rig::new();
+    rig.consume(prefetching(9));
+    rig.fill("q", &["0"]);
+    rig.declare("q", QueueOptions { single_active_consumer: true, ..durable() });
+    let new = rig.consume(Subscription { priority: 5, ..prefetching(9) });
+    rig.fill("q", &["1"]);
+    assert!(rig.received(new).is_empty());
+}
+
+#[test]
+fn the_oldest_exclusive_consumer_of_a_pattern_gets_a_queue_that_is_made_later() {
+    let mut rig = Rig::new();
+    let connections = [rig.connect(), rig.connect()];
+    let pattern = Subscription { destination: queue("q.*"), ..exclusive(0) };
+    let oldest = rig.try_consume(connections[1], pattern.clone()).unwrap();
+    rig.try_consume(connections[0], pattern).unwrap();
+    rig.fill("q.new", &["0"]);
+    assert_eq!(texts(&rig.received(oldest)), ["0"]);
+}
+
+#[test]
+fn what_waits_for_a_groups_owner_does_not_overtake_what_its_selector_must_test_again() {
+    let mut rig = Rig::new();
+    let selecting = |prefetch| Subscription { selector: Some("TRUE".into()), ..prefetching(prefetch) };
+    let [owner, _] = [rig.consume(selecting(1)), rig.consume(selecting(9))];
+    rig.send_all([grouped("first", "g"), grouped("second", "g")]);
+    let first = rig.received(owner);
+    rig.settle(owner, &first[0], Outcome::Released);
+    assert_eq!(texts(&rig.received(owner)), ["first"]);
+}

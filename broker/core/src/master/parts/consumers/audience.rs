@@ -26,8 +26,7 @@ pub struct Audience {
     pub window: u64,
     /// Consumers that asked to be the only one, by priority and then by age.
     exclusives: Vec<Member>,
-    /// The exclusive consumer that was served last.
-    active: Option<ConsumerKey>,
+    last_served: Option<ConsumerKey>,
     groups: Groups,
     /// A selection has passed over an entry whose group's owner has another selector.
     left_to_owner: bool,
@@ -82,7 +81,7 @@ impl Audience {
 
     /// The consumer that has lost its place to [`Self::exclusive`], which must wait until that one holds nothing.
     pub fn outgoing(&self) -> Option<ConsumerKey> {
-        self.active.filter(|&active| Some(active) != self.exclusive())
+        self.exclusives.iter().skip(1).map(|member| member.key).find(|&key| Some(key) == self.last_served)
     }
 
     pub fn waits_for_group_owner(&self) -> bool {
@@ -118,10 +117,9 @@ impl Audience {
 
     /// From now on only one of the present consumers is served at a time.
     pub fn make_exclusive(&mut self) {
-        if self.exclusives.is_empty() {
-            for member in Vec::from_iter(self.local_members().copied()) {
-                self.add_exclusive(member);
-            }
+        self.exclusives.clear();
+        for member in Vec::from_iter(self.local_members().copied()) {
+            self.add_exclusive(member);
         }
     }
 
@@ -133,7 +131,7 @@ impl Audience {
             });
         }
         self.exclusives.retain(|member| member.key != key);
-        self.active.take_if(|active| *active == key);
+        self.last_served.take_if(|last| *last == key);
         let freed = self.groups.disown(key);
         self.reconsider(freed);
     }
@@ -174,15 +172,21 @@ impl Audience {
         let is_open =
             |member: &&Member| exclusive.is_none_or(|only| only == member.key) && has_room(member.key);
         let mut best = None;
+        let mut searching = Vec::new();
         for (index, selection) in self.selections.iter_mut().enumerate() {
             let Some(&first) = selection.members.iter().find(is_open) else { continue };
             let entry = match selection.peek(queue, view) {
                 Next::Entry(entry) => entry,
                 Next::Scan(job) => {
                     scans.push(job);
+                    searching.push(index);
                     continue;
                 }
-                Next::Wait | Next::Nothing => continue,
+                Next::Wait => {
+                    searching.push(index);
+                    continue;
+                }
+                Next::Nothing => continue,
             };
             let starts_group = entry.group().is_some() && self.groups.owner(&entry).is_none();
             let rank = |member: &Member| {
@@ -198,7 +202,9 @@ impl Audience {
             }
         }
         let found = best.map(|(_, found)| found);
-        let waiting = self.groups.first_waiting(view, &has_room);
+        // An owner whose selector is still searching may yet find an earlier message, even of the same group.
+        let is_searching = |owner| searching.iter().any(|&index| self.selections[index].has_member(owner));
+        let waiting = self.groups.first_waiting(view, |owner| has_room(owner) && !is_searching(owner));
         if let Some(entry) =
             waiting.filter(|it| found.is_none_or(|(found, ..)| it.position <= found.position))
         {
@@ -252,7 +258,7 @@ impl Audience {
         if let Some(member) = place.and_then(|place| selection.members.remove(place)) {
             selection.join(Member { turn: self.turns, ..member });
         }
-        self.active = self.exclusive();
+        self.last_served = Some(recipient);
         if entry.group().is_none() {
             return false;
         }

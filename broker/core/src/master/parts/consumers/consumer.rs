@@ -43,6 +43,8 @@ pub struct Consumer {
     pub interests: Vec<u64>,
     /// A timer will look at whether it is stuck at its cap.
     pub(super) nudging: bool,
+    /// How many consumers were added before it.
+    pub(super) elders: u64,
 }
 
 impl Consumer {
@@ -63,6 +65,7 @@ impl Consumer {
             selector,
             interests: Vec::new(),
             nudging: false,
+            elders: 0,
         }
     }
 

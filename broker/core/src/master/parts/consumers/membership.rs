@@ -22,6 +22,8 @@ impl Consumers {
             let throttled = self.shared_windows.is_full(key.0, lane);
             consumer.credit.change(queues, |window| window.throttled = throttled);
         }
+        consumer.elders = self.added;
+        self.added += 1;
         self.all.insert(key, consumer);
     }
 

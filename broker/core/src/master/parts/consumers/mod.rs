@@ -44,6 +44,8 @@ pub struct Consumers {
     shared_windows: SharedWindows,
     /// By the names and patterns of the queues that they are attached to when those are made.
     watchers: Trie<ConsumerKey>,
+    /// How many have ever been added.
+    added: u64,
 }
 
 /// What a consumer had that has been taken off its queues.
@@ -133,10 +135,11 @@ impl Consumers {
             || self.audience(id).is_some_and(Audience::is_scanning)
     }
 
-    /// Those that have been waiting for a queue of this name.
+    /// Those that have been waiting for a queue of this name, the oldest first.
     pub fn watching(&self, name: &Destination) -> Vec<ConsumerKey> {
         let mut keys = self.watchers.matching(&name.name);
         keys.retain(|&key| self[key].watches().any(|watched| watched.matches(name)));
+        keys.sort_by_key(|&key| self[key].elders);
         keys
     }
 }
