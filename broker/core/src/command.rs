@@ -225,7 +225,7 @@ pub enum Seen {
 }
 
 /// Some of a consumer's unsettled messages, in the order they were delivered to it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Span {
     One(Sequence),
     /// With no `first`, from the oldest. It takes none of the messages that an unfinished transaction has

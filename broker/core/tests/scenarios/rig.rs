@@ -157,6 +157,13 @@ impl Rig {
         self.standby.bodies.len()
     }
 
+    /// What a checkpoint of the master would keep now.
+    #[allow(dead_code, reason = "only the model uses it")]
+    pub fn live_bodies(&self) -> impl Iterator<Item = &Bytes> {
+        let live = self.master.core.checkpoint().live_bodies();
+        live.into_iter().flat_map(|ids| self.master.bodies.range(ids)).map(|(_, body)| body)
+    }
+
     /// The master dies with whatever is not committed, and the standby takes over.
     pub fn fail_over(&mut self) {
         std::mem::swap(&mut self.master, &mut self.standby);
@@ -184,9 +191,13 @@ impl Rig {
         true
     }
 
-    pub fn read(&self, locator: &Locator) -> Option<Message> {
+    pub fn bodies_at(&self, locator: &Locator) -> Option<Vec<Bytes>> {
         let home = if locator.home == Home::Log { &self.master.bodies } else { &self.scratch };
-        Some(locator.open(locator.ids().map(|id| home.get(&id).cloned()).collect::<Option<_>>()?).unwrap())
+        locator.ids().map(|id| home.get(&id).cloned()).collect()
+    }
+
+    pub fn read(&self, locator: &Locator) -> Option<Message> {
+        Some(locator.open(self.bodies_at(locator)?).unwrap())
     }
 
     fn tell(&mut self, connection: ConnectionId, event: Event<Locator>) {
