@@ -3,6 +3,8 @@ package cases;
 import java.util.HashSet;
 import java.util.Set;
 import javax.jms.*;
+import javax.transaction.xa.XAException;
+import javax.transaction.xa.XAResource;
 import kit.Branch;
 import kit.Fixture;
 import kit.Operator;
@@ -30,6 +32,34 @@ public class CrashCases extends Fixture {
         Session returned = namedSession(AUTO);
         expectOnly(returned.createDurableSubscriber(topic, "sub", "n > 0", false), "kept", "later");
         refused(InvalidDestinationException.class, () -> returned.unsubscribe("dropped"));
+    }
+
+    public void unpreparedBranchCommitsOnlyIfItsReplayIsWhole() throws Exception {
+        Queue out = queue("out");
+        send(queue, "job");
+        Branch sent = new Branch(id, "sent");
+        XASession sender = xaSession();
+        sent.run(sender, () -> send(sender, out, "sent"));
+        Branch moved = new Branch(id, "moved");
+        XASession mover = xaSession();
+        MessageConsumer consumer = mover.createConsumer(queue);
+        moved.run(mover, () -> send(mover, out, text(next(consumer))));
+        consumer.close();
+        Branch joined = new Branch(id, "joined");
+        XASession founder = xaSession();
+        XASession joiner = xaSession();
+        joined.run(founder, () -> send(founder, out, "founder"));
+        joiner.getXAResource().start(joined, XAResource.TMJOIN);
+        send(joiner, out, "joiner");
+        joiner.getXAResource().end(joined, XAResource.TMSUCCESS);
+        disconnect(joiner);
+        Operator.crash();
+        refused(XAException.class, () -> mover.getXAResource().prepare(moved));
+        refused(XAException.class, () -> founder.getXAResource().prepare(joined));
+        sender.getXAResource().prepare(sent);
+        sender.getXAResource().commit(sent, false);
+        expectQueue(out, "sent");
+        expectQueue(queue, "job");
     }
 
     public void virtualTopicQueueKeepsFilling() throws Exception {
