@@ -219,7 +219,7 @@ impl Inbound<'_> {
         if let (Some(replay), Some(transaction), Some(producer)) =
             (&mut self.state.replay, &transaction, &message.producer)
         {
-            replay.send(transaction, producer.session);
+            replay.send(transaction, (producer.session, producer.value), message.header.command_id);
         }
         let bytes = message.content.iter().chain(&message.properties).map(Bytes::len).sum();
         let credit = self.credit(message.producer.as_ref(), bytes);

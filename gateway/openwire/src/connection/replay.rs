@@ -1,8 +1,9 @@
 //! Finds the transactions that a reconnected client has replayed without acknowledgements that no master may have seen.
 //!
 //! A client numbers all its commands in one sequence, and a replayed command keeps its number. Acknowledgements are
-//! never replayed. So a transaction is whole if every number from its `Begin` to its end has come on this socket. If
-//! some are missing and it could have consumed, it must not commit.
+//! never replayed, and a client sends a transaction's just before it ends it. So a transaction is whole if every number
+//! from its last send to its end has come on this socket. If some are missing and it could have consumed, it must not
+//! commit.
 
 use std::collections::{BTreeSet, HashMap};
 use std::hash::BuildHasher;
@@ -11,7 +12,8 @@ use std::time::{Duration, Instant};
 use ferrymq_core::Runs;
 use ferrymq_core::command::TransactionId;
 
-use crate::codec::{Command, Key, TransactionOperation};
+use super::state::Place;
+use crate::codec::{Command, Key, RemoveInfo, TransactionOperation};
 
 /// Forgetting the lowest numbers can only make a whole transaction look incomplete.
 const RUNS_MAX: usize = 65_536;
@@ -28,13 +30,16 @@ pub(super) struct Replay {
     numbers: Runs,
     /// Those that were begun while the replay may have been running, by a hash of their id.
     transactions: HashMap<u64, Replayed>,
+    /// The transaction and the producer of the latest send in one of those.
+    last_send: Option<(u64, Place)>,
     /// When the client reconnected, or when it last ended one of those transactions.
     last_end: Instant,
     has_used_xa: bool,
 }
 
 struct Replayed {
-    begin: u32,
+    /// No command up to this number was one of its acknowledgements.
+    explained: u32,
     /// The sessions in which it has sent.
     sessions: BTreeSet<i64>,
 }
@@ -57,6 +62,7 @@ impl Replay {
             may_be_running: true,
             numbers: Runs::default(),
             transactions: HashMap::new(),
+            last_send: None,
             last_end: Instant::now(),
             has_used_xa: false,
         }
@@ -75,6 +81,21 @@ impl Replay {
             _ => false,
         };
         self.may_be_running &= !is_new;
+        if let Command::RemoveInfo(removal) = command {
+            self.observe_removal(removal);
+        }
+    }
+
+    /// A replay closes again, with a command that has no number, each producer that was closed during the transaction.
+    /// That accounts for one of the missing numbers.
+    fn observe_removal(&mut self, removal: &RemoveInfo) {
+        if let (0, Some(Key::Producer(id))) = (removal.header.command_id, &removal.object)
+            && let Some((key, _)) =
+                self.last_send.take_if(|(_, producer)| *producer == (id.session, id.value))
+            && let Some(replayed) = self.transactions.get_mut(&key)
+        {
+            replayed.explained = replayed.explained.wrapping_add(1);
+        }
     }
 
     pub fn observe_number(&mut self, command_id: i32) {
@@ -98,25 +119,27 @@ impl Replay {
         if self.transactions.len() == TRANSACTIONS_MAX {
             return false;
         }
-        let replayed = Replayed { begin: command_id.cast_unsigned(), sessions: BTreeSet::new() };
+        let replayed = Replayed { explained: command_id.cast_unsigned(), sessions: BTreeSet::new() };
         self.transactions.entry(self.key(transaction)).or_insert(replayed);
         true
     }
 
-    pub fn send(&mut self, transaction: &TransactionId, session: i64) {
-        if let Some(replayed) = self.transactions.get_mut(&self.key(transaction))
-            && replayed.sessions.len() <= SESSIONS_MAX
-        {
-            replayed.sessions.insert(session);
+    pub fn send(&mut self, transaction: &TransactionId, producer: Place, command_id: i32) {
+        let key = self.key(transaction);
+        let Some(replayed) = self.transactions.get_mut(&key) else { return };
+        replayed.explained = command_id.cast_unsigned();
+        if replayed.sessions.len() <= SESSIONS_MAX {
+            replayed.sessions.insert(producer.0);
         }
+        self.last_send = Some((key, producer));
     }
 
     /// The client has done its work in the transaction, with the command of this number.
     pub fn end(&mut self, transaction: &TransactionId, command_id: i32) -> Option<Incomplete> {
-        let Replayed { begin, sessions } = self.transactions.remove(&self.key(transaction))?;
+        let Replayed { explained, sessions } = self.transactions.remove(&self.key(transaction))?;
         self.last_end = Instant::now();
         let end = command_id.cast_unsigned();
-        let is_whole = begin <= end && self.numbers.covers(begin.into(), end.into());
+        let is_whole = explained <= end && self.numbers.covers(u64::from(explained) + 1, end.into());
         (!is_whole).then_some(Incomplete { sessions })
     }
 
@@ -133,22 +156,22 @@ impl Replay {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::codec::MessageAck;
+    use crate::codec::{MessageAck, ProducerId};
 
     const TRANSACTION: TransactionId = TransactionId::Local(1);
 
-    /// Begins with the first number, sends in session 3, and ends with the last.
+    /// Sends in session 3 with the first number, and ends with the last.
     fn run(replay: &mut Replay, numbers: &[i32]) -> Option<Incomplete> {
-        replay.begin(&TRANSACTION, numbers[0]);
+        replay.begin(&TRANSACTION, 5);
+        replay.send(&TRANSACTION, (3, 1), numbers[0]);
         for &number in numbers {
             replay.observe_number(number);
         }
-        replay.send(&TRANSACTION, 3);
         replay.end(&TRANSACTION, numbers[numbers.len() - 1])
     }
 
     #[test]
-    fn a_transaction_is_whole_if_no_number_is_missing_in_whatever_order_they_came() {
+    fn a_transaction_is_whole_if_no_number_after_its_last_send_is_missing_in_whatever_order_they_came() {
         assert_eq!(run(&mut Replay::new(), &[10, 12, 11, 11, 0, 13]), None);
         assert_eq!(run(&mut Replay::new(), &[i32::MAX, i32::MIN]), None);
     }
@@ -157,6 +180,19 @@ mod tests {
     fn a_missing_number_counts_against_the_sessions_that_sent() {
         let incomplete = run(&mut Replay::new(), &[10, 11, 13]).unwrap();
         assert_eq!([3, 4].map(|session| incomplete.may_have_used(session)), [true, false]);
+    }
+
+    #[test]
+    fn a_closed_producer_accounts_for_one_missing_number() {
+        for (end, is_whole) in [(12, true), (13, false)] {
+            let mut replay = Replay::new();
+            replay.begin(&TRANSACTION, 5);
+            replay.send(&TRANSACTION, (3, 1), 10);
+            let object = Some(Key::Producer(ProducerId { session: 3, value: 1, ..ProducerId::default() }));
+            replay.observe(&RemoveInfo { object, ..RemoveInfo::default() }.into());
+            replay.observe_number(end);
+            assert_eq!(replay.end(&TRANSACTION, end).is_none(), is_whole);
+        }
     }
 
     #[test]

@@ -152,6 +152,16 @@ public class ReplayCases extends Fixture {
         expectQueue(out, "a");
     }
 
+    public void commitThatOnlySentCarriesOnInTheSessionOfAnIdleConsumer() throws Exception {
+        Session session = session(connectTo(failover), TX);
+        session.createConsumer(queue);
+        send(session, out, "a");
+        send(session, out, "b");
+        reconnectAfter(session, relay::cut);
+        session.commit();
+        expectQueue(out, "a", "b");
+    }
+
     public void staleBatchIsCommittedOnce() throws Exception {
         copyPastAStaleBatch(3, redeliveries(6));
     }
