@@ -154,7 +154,7 @@ fn policies_hold(store: Store) {
 
 fn jms_promises_hold_through_crashes(store: Store) {
     let cluster = store.pair(LONG_LEASE).start();
-    kit::passes_through_crashes(&cluster.failover_url(), || {
+    kit::passes_through_crashes("crashes", "6.2.7", &cluster.failover_url(), || {
         let master = cluster.master();
         master.kill();
         master.start();
