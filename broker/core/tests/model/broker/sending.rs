@@ -54,17 +54,23 @@ impl Broker {
         stamps(message).any(|stamp| self.is_audited(stamp))
     }
 
+    /// Whether the queue took an earlier send of the message, which other queues refused.
+    fn has_copy(&self, message: Message, queue: &Queue) -> bool {
+        stamp_in(message, queue).is_some_and(|stamp| self.is_audited(stamp))
+    }
+
     /// The queues that get a copy now. A scheduled message has none yet.
     fn targets(&self, message: Message) -> Vec<usize> {
-        let lacks = |queue| !stamp_in(message, queue).is_some_and(|stamp| self.is_audited(stamp));
-        let wants = |queue| message.draft.schedule.is_none() && is_addressed(message, queue) && lacks(queue);
+        let wants = |queue| message.draft.schedule.is_none() && is_addressed(message, queue);
         (0..self.queues.len()).filter(|&q| wants(&self.queues[q])).collect()
     }
 
     /// Its targets that take the send, and those that refuse it. A transaction's own earlier sends count against it.
     fn takers_and_refusers(&self, send: Send) -> (Vec<usize>, Vec<usize>) {
         let transaction = send.transaction.and_then(|serial| self.transaction(serial));
-        self.targets(send.message).into_iter().partition(|&q| {
+        let mut targets = self.targets(send.message);
+        targets.retain(|&q| transaction.is_some() || !self.has_copy(send.message, &self.queues[q]));
+        targets.into_iter().partition(|&q| {
             let queue = &self.queues[q];
             let own = transaction.map_or(0, |it| it.sent_to.iter().filter(|name| **name == queue.name).count());
             let by_policy = matches!(queue.policy.limit, Some((max, WhenFull::Refuse)) if queue.copies.len() + own >= max);
@@ -152,8 +158,7 @@ impl Broker {
             self.drop_resend();
             return if durably { self.confirm(from, Answer::Done) } else { self.answer(from, Answer::Done) };
         }
-        let has_copy = |queue| stamp_in(message, queue).is_some_and(|stamp| self.is_audited(stamp));
-        self.reached.add_if(self.queues.iter().any(has_copy), ResendSkipsQueue);
+        self.reached.add_if(self.queues.iter().any(|queue| self.has_copy(message, queue)), ResendSkipsQueue);
         for &q in &refusers {
             let forwards = |it: Arguments| it.overflow == Overflow::RejectPublishDlx && it.dead_letters;
             self.refused.extend(self.queues[q].arguments.is_some_and(forwards).then_some(message));
