@@ -2,6 +2,7 @@
 //! `tests/java/spring`.
 
 mod adapter;
+mod compare;
 mod crashes;
 mod kit;
 mod messaging;
