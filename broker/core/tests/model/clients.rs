@@ -13,6 +13,8 @@ use crate::wire;
 const FORGETFUL: usize = 2;
 /// Clients send no more while so many sends are unanswered. The timings to be judged multiply with each.
 const UNANSWERED_MAX: usize = 8;
+/// For the same reason, they schedule only so many messages in a tick.
+const SCHEDULES_MAX: usize = 3;
 
 struct Clients {
     stage: Stage,
@@ -23,6 +25,10 @@ struct Clients {
     history: Vec<Sequence>,
     /// Requests that end a branch, which is replayed until one is answered.
     endings: Vec<(RequestId, TransactionId)>,
+    /// Since the last tick.
+    schedules: usize,
+    /// Since the core last came to rest.
+    has_ticked: bool,
 }
 
 #[derive(Default)]
@@ -67,6 +73,8 @@ pub fn play(program: &Program) -> Vec<Item> {
         branches: Default::default(),
         history: Vec::new(),
         endings: Vec::new(),
+        schedules: 0,
+        has_ticked: false,
     };
     clients.set_up();
     for &(op, pace) in &program.steps {
@@ -91,6 +99,7 @@ impl Clients {
     }
 
     fn listen(&mut self, pace: Pace) {
+        self.has_ticked &= pace != Pace::Rest;
         for item in self.stage.run(pace) {
             match item {
                 Item::Delivered(got) => {
@@ -163,7 +172,7 @@ impl Clients {
                 self.consumers.retain(|it| it.client != client);
             }
             Op::Lose { client, loss } => self.lose(client, loss)?,
-            Op::Tick => self.stage.tick(),
+            Op::Tick => self.tick(),
             Op::Disk { log_full, scratch_full } => self.stage.set_disk(log_full, scratch_full),
             Op::Failover { orderly } => {
                 self.stage.fail_over(orderly);
@@ -173,6 +182,16 @@ impl Clients {
             }
         }
         Some(())
+    }
+
+    /// The core comes to rest between two ticks, so that only one tick's expiries and schedules are due at a time.
+    fn tick(&mut self) {
+        if self.has_ticked {
+            self.listen(Pace::Rest);
+        }
+        self.stage.tick();
+        self.has_ticked = true;
+        self.schedules = 0;
     }
 
     fn reconnects(&self, client: usize) -> bool {
@@ -329,6 +348,8 @@ impl Clients {
         if self.apps.iter().flat_map(|app| &app.unanswered_sends).count() >= UNANSWERED_MAX {
             return None;
         }
+        self.schedules += usize::from(draft.schedule.is_some());
+        let draft = Draft { schedule: draft.schedule.filter(|_| self.schedules <= SCHEDULES_MAX), ..draft };
         // This is the one queue that is made late. A JMS client makes it as it creates its producer.
         if matches!(draft.to, To::Name(name) if name.contains("q.b")) {
             self.command(client, Command::CreateDestination(Destination::queue("q.b")))?;
