@@ -89,6 +89,9 @@ enum Difference {
     SEVERAL_HELD_PRODUCERS(Handling.AVOIDED, now -> now.sendsTo(Target.TIGHT)
             && now.application().clients.values().stream().anyMatch(other -> other != now.client() && other.isHeld())),
 
+    /** When held sends go on together, Classic confirms them in order. FerryMQ confirms a non-persistent one before the others are durable. */
+    ORDER_OF_CONFIRMS(Handling.AVOIDED, now -> now.sendsTo(Target.TIGHT) && now.step().has("transient") && now.client().isHeld()),
+
     /** Classic counts uncommitted sends against a queue's limit. FerryMQ lets a commit take the queue past it. */
     UNCOMMITTED_IN_A_FULL_QUEUE(Handling.AVOIDED, now -> now.sendsTo(Target.TIGHT) && now.isTransacted()),
 
@@ -132,6 +135,10 @@ enum Difference {
 
     /** Classic forgets a branch that it undid when its connection ended, and answers XAER_NOTA. FerryMQ confirms the rollback. */
     ROLLBACK_OF_AN_UNDONE_BRANCH(Handling.AVOIDED, now -> now.is(Step.Verb.XA_ROLLBACK) && !now.branch().isPrepared
+            && now.branch().members.stream().noneMatch(now::isConnected)),
+
+    /** Classic begins anew a branch that it has undone, and commits the later part alone. FerryMQ refuses to commit it. */
+    JOINING_AN_UNDONE_BRANCH(Handling.AVOIDED, now -> now.is(Step.Verb.XA_START) && now.branch() != null
             && now.branch().members.stream().noneMatch(now::isConnected)),
 
     /** Classic refuses a prepare from a connection that has not worked in the branch. FerryMQ takes it from any, as XA allows. */
@@ -184,6 +191,11 @@ enum Difference {
     EXPIRED_RETURN_TAKES_A_TURN(Handling.AVOIDED, now -> now.leaving().stream().anyMatch(gone ->
             now.consumersOf(gone.step().target()).size() > 2
                     && now.classic().held(gone.id()).stream().anyMatch(MessageReference::isExpired))),
+
+    /** On Classic a message that an unfinished branch has acknowledged picks a new owner for its group when its consumer leaves. */
+    ACKNOWLEDGED_MESSAGE_STARTS_A_GROUP(Handling.AVOIDED, now -> now.leaving().stream()
+            .anyMatch(gone -> gone.step().target().parts().stream().anyMatch(now::hasGroups))
+            && now.branchesOfClient().anyMatch(branch -> branch.receivers.contains(now.client()))),
 
     /** Classic delivers a durable subscriber's messages twice if it leaves and a branch that has some of them lives on. */
     DURABLE_LEAVES_A_BRANCH(Handling.AVOIDED, now -> now.leaving().stream().anyMatch(gone -> gone.step().has("durable"))
