@@ -49,7 +49,8 @@ enum Difference {
 
     /** Classic gives a group to anybody at a JMSXGroupSeq of 1, and does not close a group that has no owner yet. */
     GROUP_SEQUENCE(Handling.AVOIDED, now -> now.step().number("seq", 0) == 1
-            || now.step().number("seq", 0) < 0 && !now.goesAtOnceToItsGroupsOwner()),
+            || now.step().number("seq", 0) < 0 && !now.goesAtOnceToItsGroupsOwner()
+            || now.leaving().stream().flatMap(gone -> now.classic().held(gone.id()).stream()).anyMatch(held -> held.getGroupSequence() < 0)),
 
     /** Classic prefers the consumer with the fewest groups for every message. FerryMQ does so only for one that starts a group. */
     UNGROUPED_AMONG_GROUPS(Handling.AVOIDED, now -> now.is(Step.Verb.SEND) && now.step().target() != Target.TOPIC
