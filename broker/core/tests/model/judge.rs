@@ -2,7 +2,8 @@
 //!
 //! A trace shows what clients asked and were told. It does not show when the broker made its own [`Move`]s, such as
 //! running a waiting send or expiring a message, nor how much of the log a lost master had committed. The promises
-//! leave those open, so this searches for a timing that explains everything, trying the most eager first.
+//! leave those open, so this searches for a timing that explains everything. An order of search that is quick for most
+//! traces can get lost in another, so several take turns, each with more and more patience.
 
 use std::collections::HashSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -12,10 +13,20 @@ use crate::program::Policy;
 use crate::situations::Reached;
 use crate::trace::Item;
 
-/// A search that has gone back over so many states gives up. That counts as a disagreement.
-const STATES_MAX: usize = 200_000;
+/// After how many choices a search gives up. If every order gives up at the last, that counts as a disagreement.
+const PATIENCE: [usize; 4] = [2000, 20_000, 200_000, 2_000_000];
 
-/// The first item that no timing explains, and why the most eager one that got so far does not.
+/// Which timings are tried first.
+#[derive(Clone, Copy)]
+enum Order {
+    Eager,
+    /// A master that is about to stop has most likely left its work to the next one.
+    LazyBeforeFailover,
+    Lazy,
+    EagerFromLastMove,
+}
+
+/// The first item that no timing explains, and why the first one that got so far does not.
 pub struct Disagreement {
     pub at: usize,
     pub why: String,
@@ -23,25 +34,35 @@ pub struct Disagreement {
 
 struct Search<'a> {
     trace: &'a [Item],
+    order: Order,
+    choices_left: usize,
     tried: HashSet<u64>,
     furthest: Option<Disagreement>,
 }
 
 pub fn judge(policy: Policy, trace: &[Item]) -> Result<Reached, Disagreement> {
-    let mut search = Search { trace, tried: HashSet::new(), furthest: None };
-    search.explain(0, Box::new(Broker::new(policy))).ok_or_else(|| {
-        let mut disagreement = search.furthest.expect("a search fails only at an item");
-        if search.tried.len() >= STATES_MAX {
-            disagreement.why += "\n(not every timing has been tried)";
+    let mut furthest: Option<Disagreement> = None;
+    for choices_left in PATIENCE {
+        for order in [Order::Eager, Order::LazyBeforeFailover, Order::Lazy, Order::EagerFromLastMove] {
+            let mut search = Search { trace, order, choices_left, tried: HashSet::new(), furthest: None };
+            if let Some(reached) = search.explain(0, Box::new(Broker::new(policy))) {
+                return Ok(reached);
+            }
+            if search.choices_left > 0 {
+                return Err(search.furthest.expect("a search fails only at an item"));
+            }
+            furthest = furthest.into_iter().chain(search.furthest).max_by_key(|it| it.at);
         }
-        disagreement
-    })
+    }
+    let Disagreement { at, why } = furthest.expect("a search goes back only from an item");
+    Err(Disagreement { at, why: why + "\n(not every timing has been tried)" })
 }
 
 impl<'a> Search<'a> {
     fn explain(&mut self, from: usize, mut broker: Box<Broker>) -> Option<Reached> {
+        self.choices_left = self.choices_left.checked_sub(1)?;
         for (at, item) in self.trace.iter().enumerate().skip(from) {
-            if self.has_tried(at, &broker) {
+            if self.choices_left == 0 || self.has_tried(at, &broker) {
                 return None;
             }
             let ahead = self.ahead(at);
@@ -49,7 +70,25 @@ impl<'a> Search<'a> {
                 broker.make(step);
                 return self.explain(at, broker);
             }
-            for step in broker.moves().into_iter().filter(|&step| !broker.loses_what_is_needed(step, ahead)) {
+            let mut moves = broker.moves();
+            moves.retain(|&step| !broker.loses_what_is_needed(step, ahead));
+            let is_lazy = match self.order {
+                Order::Eager => false,
+                Order::LazyBeforeFailover => matches!(ahead.last(), Some(Item::Failover { .. })),
+                Order::Lazy => true,
+                Order::EagerFromLastMove => {
+                    moves.reverse();
+                    false
+                }
+            };
+            if is_lazy && !moves.is_empty() {
+                let mut lazy = broker.clone();
+                let observed = lazy.observe(at as u64, item).map_err(|why| self.note(at, why));
+                if let Some(reached) = observed.ok().and_then(|()| self.explain(at + 1, lazy)) {
+                    return Some(reached);
+                }
+            }
+            for step in moves {
                 let mut next = broker.clone();
                 next.make(step);
                 if next.has_gone_astray(ahead) {
@@ -78,8 +117,7 @@ impl<'a> Search<'a> {
     /// States are remembered only behind a disagreement, which keeps the first pass quick.
     fn has_tried(&mut self, at: usize, broker: &Broker) -> bool {
         let hash = || BuildHasherDefault::<DefaultHasher>::new().hash_one((at, broker));
-        self.furthest.as_ref().is_some_and(|furthest| furthest.at >= at)
-            && (self.tried.len() >= STATES_MAX || !self.tried.insert(hash()))
+        self.furthest.as_ref().is_some_and(|furthest| furthest.at >= at) && !self.tried.insert(hash())
     }
 
     /// The items from here to the next rest or failover, that included.
