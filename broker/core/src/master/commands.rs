@@ -33,7 +33,7 @@ fn summarized(summary: QueueSummary) -> Answer {
     Answer::Durably(Reply::Queue(summary))
 }
 
-fn may_be_held(command: &Command) -> bool {
+pub fn may_be_held(command: &Command) -> bool {
     use Command::{Bridge, Close, Commit, Prepare, Send};
     matches!(command, Send { .. } | Commit { .. } | Prepare(_) | Bridge(_) | Close { .. })
 }

@@ -268,12 +268,21 @@ impl Lanes {
         }
     }
 
-    /// Forgets what a lost connection had waiting.
+    /// Forgets what an ended connection had waiting, and its lanes.
     pub fn drop_connection(&mut self, unit: &mut Unit, connection: ConnectionId) {
-        let lanes = Vec::from_iter(self.of_connections(connection, connection).map(|(&lane, _)| lane));
-        self.remove(unit, &lanes, |place| matches!(place, Place::Send(_)));
-        self.remove_barriers(unit, self.barriers_of(connection).collect());
         self.closing.remove(&connection);
+        self.remove_barriers(unit, self.barriers_of(connection).collect());
+        let lanes = Vec::from_iter(self.of_connections(connection, connection).map(|(&lane, _)| lane));
+        self.remove(unit, &lanes, |_| true);
+        // The barriers of other connections that waited only there are due, one after another.
+        let last_lane = (connection, LaneId(0));
+        for (&number, (_, lanes)) in &mut self.barriers {
+            lanes.retain(|lane| lane.0 != connection);
+            if lanes.is_empty() {
+                lanes.push(last_lane);
+                self.lanes.entry(last_lane).or_default().push_back(Place::Barrier(number));
+            }
+        }
     }
 }
 

@@ -137,7 +137,7 @@ impl Master {
 
     pub fn handle(&mut self, from: ConnectionId, request: Request, command: Command) {
         let Self { epoch, parts, clients, scheduler, purges, .. } = self;
-        if matches!(command, Command::Send { .. } | Command::Bridge(_)) {
+        if commands::may_be_held(&command) {
             // Those that have waited go first.
             clients.retry_held(epoch, parts, scheduler);
         }

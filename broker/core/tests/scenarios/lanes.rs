@@ -155,3 +155,22 @@ fn a_rollback_gives_room_to_a_consumer_and_takes_it_from_a_lanes_window() {
     rig.ack(consumer, &got[0]);
     assert_eq!(texts(&rig.received(consumer)), ["b"]);
 }
+
+#[test]
+fn a_lost_connections_lane_keeps_no_prepare_behind_another_branchs_commit() {
+    let mut rig = with_full_queue();
+    let [worker, manager] = [rig.connect(), rig.connect()];
+    let second = Xid { branch: "2".into(), ..xid() };
+    for (connection, id) in [worker, manager].into_iter().flat_map(|it| [(it, xid()), (it, second.clone())]) {
+        rig.ask(connection, Command::Begin(TransactionId::Xa(id)));
+    }
+    for (connection, id, to) in [(worker, xid(), "q"), (worker, second.clone(), "q"), (manager, xid(), "q")] {
+        rig.ask(connection, send_in(TransactionId::Xa(id), to, "sent"));
+    }
+    rig.ask(manager, send(0, None, message(queue("full"), "held")));
+    rig.ask(manager, commit(branch()));
+    let prepare = rig.ask(manager, Command::Prepare(second));
+    assert_eq!(rig.reply(prepare), None);
+    rig.crash(worker);
+    assert!(matches!(rig.reply(prepare), Some(Err(Refusal::RolledBack(_)))));
+}

@@ -220,3 +220,14 @@ fn a_rollback_takes_its_held_sends_with_it_and_raises_no_error() {
     assert_eq!(rig.reply(held), Some(Ok(Reply::Done)));
     assert_eq!(texts(&rig.drain("q")), ["a", "b"]);
 }
+
+#[test]
+fn a_send_that_waits_for_the_disk_is_confirmed_once_its_last_subscriber_has_gone() {
+    let mut rig = Rig::new();
+    let (subscriber, producer) = (rig.consume(from(topic("t"))), rig.connect());
+    rig.core().set_pressure(false, true);
+    let held = rig.ask(producer, send(0, None, fleeting(topic("t"), "m")));
+    assert_eq!(rig.reply(held), None);
+    rig.crash(subscriber.0);
+    assert_eq!(rig.reply(held), Some(Ok(Reply::Done)));
+}

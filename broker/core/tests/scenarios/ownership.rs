@@ -176,3 +176,21 @@ fn what_waits_for_a_groups_owner_does_not_overtake_what_its_selector_must_test_a
     rig.settle(owner, &first[0], Outcome::Released);
     assert_eq!(texts(&rig.received(owner)), ["first"]);
 }
+
+#[test]
+fn a_returned_message_waits_for_the_selector_of_a_consumer_of_higher_priority() {
+    let mut rig = Rig::new();
+    let selecting = |priority| Subscription { selector: Some("TRUE".into()), priority, ..prefetching(9) };
+    let [first, second, plain] = [selecting(3), selecting(2), prefetching(9)].map(|it| rig.consume(it));
+    rig.fill("q", &["m"]);
+    rig.close(first.0, Seen::None);
+    assert_eq!([second, plain].map(|consumer| rig.received(consumer).len()), [1, 0]);
+}
+
+#[test]
+fn a_topics_subscriber_is_not_told_that_it_owns_a_group() {
+    let mut rig = Rig::new();
+    let subscriber = rig.consume(from(topic("t")));
+    rig.send_all([with(message(topic("t"), "m"), |head| head.group = Some("g".into()))]);
+    assert!(!rig.received(subscriber)[0].starts_group);
+}

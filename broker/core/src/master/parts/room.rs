@@ -54,6 +54,10 @@ impl Room {
         self.has_grown = true;
     }
 
+    pub fn has_full_store(&self) -> bool {
+        self.log_full || self.scratch_full
+    }
+
     /// Somebody lacks this, and after that these `full` queues. A store that has room again says so by itself.
     pub fn wait(&mut self, shortage: Shortage, full: &[QueueId]) {
         self.awaits_log |= shortage == Shortage::Log;

@@ -109,6 +109,10 @@ pub fn delete_queue(unit: &mut Unit, parts: &mut Parts, id: QueueId) {
     parts.network.definitions.take_rival(id);
     parts.room.queue_freed(id);
     parts.room.index_freed();
+    if parts.room.has_full_store() {
+        // A send that waits for the disk may have nowhere left to go.
+        parts.room.reconsider();
+    }
     if let Some(name) = queue.own_name().filter(|name| !name.kind.is_temporary()) {
         advisories::destination(unit, parts, name, true);
     }

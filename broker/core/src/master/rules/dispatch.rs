@@ -8,7 +8,7 @@ use crate::entry::QueueId;
 use crate::job::Cause;
 use crate::master::epoch::{Epoch, SLICE, Unit};
 use crate::master::parts::Parts;
-use crate::master::parts::consumers::{Handover, Offer};
+use crate::master::parts::consumers::{Audience, Handover, Offer};
 use crate::master::parts::queues::Count;
 
 /// When to try again to drop a message that had to wait for other work.
@@ -20,11 +20,11 @@ pub fn run(epoch: &mut Epoch, parts: &mut Parts) {
         let Some(id) = parts.queues.next_awake() else { break };
         let has_more = (0..SLICE).all(|_| {
             let unit = &mut epoch.unit();
-            dispatch_one(unit, parts, id) || drop_oldest(unit, parts, id) || drop_head(unit, parts, id)
+            dispatch_one(unit, parts, id) || drop_one(unit, parts, id)
         });
         if has_more {
             parts.queues.wake(id)
-        } else {
+        } else if !awaits_selector(parts, id) {
             parts.queues.end_offers(epoch, id)
         }
         parts.consumers.serve_browsers(&mut epoch.unit(), &mut parts.queues, id);
@@ -64,7 +64,7 @@ fn hand_over(unit: &mut Unit, parts: &mut Parts, id: QueueId, offer: &Offer) -> 
     {
         return false;
     }
-    let starts_group = consumers.accept(unit, queues, id, offer, key);
+    let starts_group = consumers.accept(unit, queues, id, offer, key) && queues[id].filter().is_none();
     if is_transfer {
         outbound::begin(unit, parts, key, id, &entry);
     } else {
@@ -72,6 +72,15 @@ fn hand_over(unit: &mut Unit, parts: &mut Parts, id: QueueId, offer: &Offer) -> 
         consumers.deliver(unit, queues, key, id, Handover { entry, starts_group, ticket });
     }
     true
+}
+
+fn awaits_selector(parts: &Parts, id: QueueId) -> bool {
+    parts.consumers.audience(id).is_some_and(Audience::awaits_selector)
+}
+
+/// Whether the queue was too long.
+fn drop_one(unit: &mut Unit, parts: &mut Parts, id: QueueId) -> bool {
+    !awaits_selector(parts, id) && (drop_oldest(unit, parts, id) || drop_head(unit, parts, id))
 }
 
 /// Drops one message if the queue's policy says so.

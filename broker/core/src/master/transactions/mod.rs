@@ -402,6 +402,7 @@ impl Transactions {
             let Some(transaction) = self.open(&key) else { continue };
             transaction.members.retain(|&member| member != id);
             if !transaction.members.is_empty() {
+                transaction.lanes.retain(|lane| lane.0 != id);
                 if is_lost {
                     self.doom(
                         unit,

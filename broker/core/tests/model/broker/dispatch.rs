@@ -104,9 +104,11 @@ impl Broker {
         if let Some(other) = queue.ready().find(is_overtaken) {
             return Err(format!("message {} must go first", queue.copies[other].message.number));
         }
-        // A rival may not have started yet, or may still be searching the queue with a selector of its own.
+        // A rival may not have started yet, or may still be searching the queue with a selector of its own. Only one of
+        // higher priority is waited for then.
         let is_alert = |rival: &&Consumer| {
-            !rival.is_fresh && (rival.selector.is_none() || rival.selector == consumer.selector)
+            let has_found = rival.selector.is_none() || rival.selector == consumer.selector;
+            !rival.is_fresh && (has_found || rival.priority > consumer.priority)
         };
         let claim = |consumer| self.claim(consumer, queue, copy);
         match self.takers(queue, copy).filter(is_alert).find(|rival| claim(rival) < claim(consumer)) {
@@ -127,7 +129,8 @@ impl Broker {
         self.note_delivery(id, q, c);
 
         let (queue, copy) = (&self.queues[q], &self.queues[q].copies[c]);
-        let starts_group = copy.message.draft.group.is_some() && queue.owner(copy) != Some(id);
+        let is_in_group = copy.message.draft.group.is_some() && matches!(queue.name, Name::Queue(_));
+        let starts_group = is_in_group && queue.owner(copy) != Some(id);
         let flagged = copy.flagged.unwrap_or(got.redeliveries > 0);
         let expected = (copy.failures.max(flagged.into()), copy.failures, starts_group, copy.expires);
         ensure((got.redeliveries, got.failures, got.starts_group, got.expires) == expected, || {

@@ -30,6 +30,8 @@ pub struct Audience {
     groups: Groups,
     /// A selection has passed over an entry whose group's owner has another selector.
     left_to_owner: bool,
+    /// The next message has a taker, but waits to see whether one of higher priority selects it.
+    awaits_selector: bool,
     /// Counts arrivals of consumers and deliveries.
     turns: u64,
 }
@@ -71,7 +73,12 @@ impl Audience {
     }
 
     pub fn is_scanning(&self) -> bool {
-        self.selections.iter().chain(&self.browsers).any(|selection| selection.scanning)
+        self.selections.iter().chain(&self.browsers).any(Selection::is_scanning)
+    }
+
+    /// Whether a ready message is about to be delivered, and so is not one too many.
+    pub fn awaits_selector(&self) -> bool {
+        self.awaits_selector && self.is_scanning()
     }
 
     /// The only consumer that may be served, if any has asked for that.
@@ -179,11 +186,11 @@ impl Audience {
                 Next::Entry(entry) => entry,
                 Next::Scan(job) => {
                     scans.push(job);
-                    searching.push(index);
+                    searching.push((index, first.priority));
                     continue;
                 }
                 Next::Wait => {
-                    searching.push(index);
+                    searching.push((index, first.priority));
                     continue;
                 }
                 Next::Nothing => continue,
@@ -201,9 +208,21 @@ impl Audience {
                 best = Some((rank(member), (entry, index, member.key)));
             }
         }
+        // A consumer of higher priority may yet find that it wants the entry.
+        let is_contested = |position, priority| {
+            searching
+                .iter()
+                .any(|&(index, rival)| rival > priority && !self.selections[index].has_refused(position))
+        };
+        self.awaits_selector =
+            best.is_some_and(|((at, Reverse(priority), ..), _)| is_contested(at, priority));
+        if self.awaits_selector {
+            return None;
+        }
         let found = best.map(|(_, found)| found);
         // An owner whose selector is still searching may yet find an earlier message, even of the same group.
-        let is_searching = |owner| searching.iter().any(|&index| self.selections[index].has_member(owner));
+        let is_searching =
+            |owner| searching.iter().any(|&(index, _)| self.selections[index].has_member(owner));
         let waiting = self.groups.first_waiting(view, |owner| has_room(owner) && !is_searching(owner));
         if let Some(entry) =
             waiting.filter(|it| found.is_none_or(|(found, ..)| it.position <= found.position))

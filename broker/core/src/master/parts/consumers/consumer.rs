@@ -41,6 +41,8 @@ pub struct Consumer {
     pub announced: bool,
     /// The ids under which the network knows of it.
     pub interests: Vec<u64>,
+    /// It has been taken off its queues, and must not become active if its addition is answered only now.
+    pub(super) is_retired: bool,
     /// A timer will look at whether it is stuck at its cap.
     pub(super) nudging: bool,
     /// How many consumers were added before it.
@@ -64,6 +66,7 @@ impl Consumer {
             names,
             selector,
             interests: Vec::new(),
+            is_retired: false,
             nudging: false,
             elders: 0,
         }

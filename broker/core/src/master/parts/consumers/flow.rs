@@ -64,7 +64,8 @@ impl Consumers {
 
     /// The consumer's addition has been answered.
     pub fn activate(&mut self, unit: &mut Unit, queues: &mut Queues, key: ConsumerKey) {
-        self.change(queues, key, |window| window.active = true);
+        let is_active = self.get(key).is_some_and(|consumer| !consumer.is_retired);
+        self.change(queues, key, |window| window.active = is_active);
         self.end_browse_if_done(unit, key);
     }
 

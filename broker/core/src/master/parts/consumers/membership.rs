@@ -45,6 +45,7 @@ impl Consumers {
             audience.attach(key, priority, selection, consumer.subscription.exclusive || takes_turns);
         }
         audience.window += consumer.share_of_window();
+        consumer.is_retired = false;
         consumer.credit.add_queue(queues, id);
     }
 
@@ -86,6 +87,7 @@ impl Consumers {
         for watched in consumer.watches() {
             self.watchers.remove(&watched.name, key);
         }
+        consumer.is_retired = true;
         let departure = Departure {
             queues: consumer.credit.take_queues(),
             interests: std::mem::take(&mut consumer.interests),

@@ -38,7 +38,8 @@ pub struct Selection {
     /// With a selector, it runs over what has not been tested.
     cursor: Cursor,
     matches: BTreeSet<Position>,
-    pub scanning: bool,
+    /// The entries that a job is testing.
+    under_test: Vec<Position>,
 }
 
 pub enum Next {
@@ -64,7 +65,7 @@ impl Selection {
             members: VecDeque::new(),
             cursor,
             matches: BTreeSet::new(),
-            scanning: false,
+            under_test: Vec::new(),
         }
     }
 
@@ -77,8 +78,12 @@ impl Selection {
         self.members.iter().any(|member| member.key == key)
     }
 
+    pub fn is_scanning(&self) -> bool {
+        !self.under_test.is_empty()
+    }
+
     pub fn peek(&mut self, queue: QueueId, view: View) -> Next {
-        if self.scanning {
+        if self.is_scanning() {
             return Next::Wait;
         }
         let untested = self.cursor.peek(view);
@@ -108,19 +113,19 @@ impl Selection {
             bytes += u64::from(entry.size);
             slice.push((entry, view.redeliveries(&entry)));
         }
-        self.scanning = true;
+        self.under_test = slice.iter().map(|(entry, _)| entry.position).collect();
         Next::Scan(Job::scan(queue, self.id, selector, &slice))
     }
 
     pub fn scanned(&mut self, matches: Vec<Position>) {
-        self.scanning = false;
+        self.under_test = Vec::new();
         self.matches.extend(matches);
     }
 
     /// Whether the selector has been tried on the entry, and does not want it.
     pub fn has_refused(&self, position: Position) -> bool {
         self.selector.is_some()
-            && !self.scanning
+            && self.under_test.binary_search(&position).is_err()
             && !self.matches.contains(&position)
             && self.cursor.has_visited(position)
     }
