@@ -182,6 +182,13 @@ def test_an_expired_message_is_not_delivered_and_a_delayed_one_comes_later(amqp1
     assert bodies(amqp10.receiver(queue).exactly(1)) == ["soon"]
 
 
+def test_a_fired_message_has_no_annotation_that_would_schedule_it_again(amqp10):
+    queue, own = amqp10.queue(), {symbol("x-own"): 1}
+    timetable = {symbol(f"x-opt-delivery-{name}"): 1 for name in ("delay", "period", "repeat")}
+    amqp10.sender(queue).send(Message("tick", annotations=timetable | own))
+    assert [message.annotations for message in amqp10.receiver(queue).exactly(2)] == [own, own]
+
+
 def test_a_resend_with_the_same_deduplication_key_is_stored_once(amqp10):
     queue, key = amqp10.queue(), {"x-deduplication-id": unique()}
     for connection in (amqp10.connect(), amqp10.connect()):

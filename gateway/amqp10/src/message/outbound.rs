@@ -11,7 +11,7 @@ use serde_amqp::primitives::{Binary, Symbol, Timestamp as WireTime};
 use super::inbound::time;
 use super::{
     ANNOTATIONS, APPLICATION_PROPERTIES, BODY_KIND, CONTENT_ENCODING, CONTENT_TYPE, DATA, HOLLOW,
-    JAVA_OBJECT, REPLY_KIND, SEQUENCE, Sections, TO_KIND, VALUE, bytes_of,
+    JAVA_OBJECT, REPLY_KIND, SCHEDULE, SEQUENCE, Sections, TO_KIND, VALUE, bytes_of,
 };
 use crate::Fault;
 use crate::address::KINDS;
@@ -19,6 +19,8 @@ use crate::encoded::{MAP, NULL, compound};
 use crate::frame::encode;
 use crate::value::{self, Reader, id_from_text, id_text};
 
+/// The property that a scheduled message gains when it fires.
+const JOB_ID: &str = "scheduledJobId";
 const BINARY: u8 = 0xb0;
 const STRING: u8 = 0xb1;
 
@@ -45,7 +47,7 @@ fn wire_time(at: Timestamp) -> WireTime {
 }
 
 /// Only what the broker has changed is written anew: the count of deliveries, and what dead-lettering or a schedule
-/// does to the id, the expiry and the properties.
+/// does to the id, the expiry, the annotations and the properties.
 fn as_sent(message: &Message, extras: &Bytes, redeliveries: u32) -> Result<Payload, Fault> {
     let (head, sections) = (&message.head, Sections::of(extras.get(1..).unwrap_or_default())?);
     let mut output = Vec::with_capacity(extras.len() + 32);
@@ -62,7 +64,7 @@ fn as_sent(message: &Message, extras: &Bytes, redeliveries: u32) -> Result<Paylo
     } else {
         encode(&mut output, &header)
     }
-    output.extend_from_slice(bytes_of(sections.annotations));
+    amended_annotations(&mut output, head, &sections)?;
 
     let mut fields = sections.properties()?;
     let has_other_id = fields.message_id.as_ref().is_some_and(|id| head.id.text != Some(id_text(id)));
@@ -92,6 +94,21 @@ fn as_sent(message: &Message, extras: &Bytes, redeliveries: u32) -> Result<Paylo
         body = message.body.clone();
     }
     Ok(Bytes::from(output).chain(body).chain(extras.slice_ref(bytes_of(sections.footer))))
+}
+
+/// A message that has fired loses what would schedule it again if its consumer sent it on. A time that has passed stays.
+fn amended_annotations(output: &mut Vec<u8>, head: &Head, sections: &Sections) -> Result<(), Fault> {
+    let Some(section) = sections.annotations.filter(|_| head.properties.get(JOB_ID).is_some()) else {
+        output.extend_from_slice(bytes_of(sections.annotations));
+        return Ok(());
+    };
+    let mut kept = section.entries()?;
+    kept.retain(|(key, _)| SCHEDULE[1..].iter().all(|(name, _)| key.payload != name.as_bytes()));
+    begin_section(output, ANNOTATIONS);
+    compound(output, MAP, 2 * kept.len(), |output| {
+        output.extend(kept.iter().flat_map(|(key, value)| [key.bytes, value.bytes]).flatten())
+    });
+    Ok(())
 }
 
 /// Whether a field of the properties section says the same.
