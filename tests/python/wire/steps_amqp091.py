@@ -46,6 +46,18 @@ def test_find_all_as_it_was(amqp):
     )
 
 
+def test_roll_back_a_held_publish(amqp):
+    """Needs a policy that limits the queue `small` to one message."""
+    amqp.admin.queue_declare("small", durable=True)
+    channel = amqp.channel()
+    amqp.publish("", "small", b"filling")
+    channel.tx_select()
+    channel.basic_publish("", "small", b"held")
+    channel.tx_rollback()
+    channel.tx_commit()
+    assert bodies(amqp.drain("small", 1)) == [b"filling"]
+
+
 def test_block_until_there_is_room(amqp):
     """Needs a policy that limits the queue `small` to one message."""
     amqp.admin.queue_declare("small", durable=True)

@@ -35,7 +35,8 @@ fn topology_and_what_was_confirmed_outlive_the_master_and_come_back_from_a_backu
 
 #[test]
 #[ignore = "needs Python; run tests/run"]
-fn a_held_publisher_is_told_and_holds_up_no_other_channel() {
+fn a_held_publisher_is_told_can_roll_back_and_holds_up_no_other_channel() {
     let cluster = broker().config("[[policy]]\nqueue = 'small'\nmax_messages = 1").start();
+    step(cluster.master(), "roll_back_a_held_publish");
     step(cluster.master(), "block_until_there_is_room");
 }

@@ -81,7 +81,10 @@ impl Input {
     fn flows(&self) -> bool {
         use basic::AMQPMethod::{Ack, Nack, Reject};
         match self {
-            Self::Method(_, method) => matches!(**method, AMQPClass::Basic(Ack(_) | Nack(_) | Reject(_))),
+            Self::Method(_, method) => matches!(
+                **method,
+                AMQPClass::Basic(Ack(_) | Nack(_) | Reject(_)) | AMQPClass::Tx(tx::AMQPMethod::Rollback(_))
+            ),
             Self::Publication(_) => true,
         }
     }

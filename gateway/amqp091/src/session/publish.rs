@@ -33,6 +33,8 @@ pub(super) struct Publishing {
     /// Counts from `confirm.select`.
     last_number: u64,
     unanswered: BTreeSet<u64>,
+    /// The last publish before the last rollback. What becomes of those is nothing to a later transaction.
+    last_rolled_back: u64,
     /// A confirm that has been put off, and whether it stands for several.
     confirmed: Option<(u64, bool)>,
 }
@@ -138,8 +140,10 @@ impl Channel {
         result: Result<Reply, Refusal>,
     ) -> Result<(), Exception> {
         self.publishing.unanswered.remove(&number);
+        let is_rolled_back = number <= self.publishing.last_rolled_back;
         match (result, &mut self.publishing.mode) {
             (Ok(_), _) => {}
+            (Err(Refusal::Unroutable(_) | Refusal::Full { .. }), _) if is_rolled_back => {}
             (Err(Refusal::Unroutable(_)), _) => {
                 returnable.into_iter().for_each(|one| self.give_return(shared, *one))
             }
@@ -248,6 +252,7 @@ impl Channel {
         let Ok(transaction) = self.publishing.transaction() else { return };
         transaction.take_returns(shared);
         std::mem::take(transaction).id.into_iter().for_each(|id| shared.tell(Command::Rollback(id)));
+        self.publishing.last_rolled_back = self.publishing.last_number;
         self.deliveries.restore_deferred();
     }
 }
