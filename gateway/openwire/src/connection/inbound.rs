@@ -284,8 +284,11 @@ impl Inbound<'_> {
             browser: info.browser,
         };
         let place = place(&info.consumer);
-        let number =
-            self.state.consumers.add(place, Consumer { id: info.consumer, destination, is_built_in });
+        let opened_by = info.header.command_id;
+        let number = self
+            .state
+            .consumers
+            .add(place, Consumer { id: info.consumer, destination, is_built_in, opened_by });
         let command =
             Command::AddConsumer { consumer: ConsumerId(number), subscription: subscription.into() };
         self.ask(command, Purpose::AddConsumer(number));
@@ -412,8 +415,12 @@ impl Inbound<'_> {
         let replay = self.state.replay.as_mut();
         let Some(incomplete) = replay.and_then(|replay| replay.end(transaction, number)) else { return };
         // A consumer of the connection itself delivers to any of its sessions.
-        let may_have_consumed =
-            self.state.consumers.iter().filter(|consumer| !consumer.is_built_in).any(|consumer| {
+        let may_have_consumed = self
+            .state
+            .consumers
+            .iter()
+            .filter(|it| !it.is_built_in && incomplete.has_gap_after(it.opened_by))
+            .any(|consumer| {
                 consumer.id.session == CONNECTION_SESSION || incomplete.may_have_used(consumer.id.session)
             });
         if may_have_consumed {

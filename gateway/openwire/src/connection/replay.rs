@@ -47,10 +47,16 @@ struct Replayed {
 /// A transaction of which some commands may be missing.
 #[derive(Debug, PartialEq)]
 pub(super) struct Incomplete {
+    last_missing: u64,
     sessions: BTreeSet<i64>,
 }
 
 impl Incomplete {
+    /// A consumer that was opened after all the missing commands sent none of them.
+    pub fn has_gap_after(&self, command_id: i32) -> bool {
+        u64::from(command_id.cast_unsigned()) <= self.last_missing
+    }
+
     pub fn may_have_used(&self, session: i64) -> bool {
         self.sessions.is_empty() || self.sessions.len() > SESSIONS_MAX || self.sessions.contains(&session)
     }
@@ -140,7 +146,13 @@ impl Replay {
         self.last_end = Instant::now();
         let end = command_id.cast_unsigned();
         let is_whole = explained <= end && self.numbers.covers(u64::from(explained) + 1, end.into());
-        (!is_whole).then_some(Incomplete { sessions })
+        (!is_whole).then(|| {
+            let run = self
+                .numbers
+                .iter()
+                .find(|&(first, last)| explained <= end && (first..=last).contains(&end.into()));
+            Incomplete { last_missing: run.map_or(u64::MAX, |(first, _)| first.saturating_sub(1)), sessions }
+        })
     }
 
     pub fn has_used_xa(&self) -> bool {
@@ -180,6 +192,7 @@ mod tests {
     fn a_missing_number_counts_against_the_sessions_that_sent() {
         let incomplete = run(&mut Replay::new(), &[10, 11, 13]).unwrap();
         assert_eq!([3, 4].map(|session| incomplete.may_have_used(session)), [true, false]);
+        assert_eq!([11, 13].map(|opened_by| incomplete.has_gap_after(opened_by)), [true, false]);
     }
 
     #[test]

@@ -56,6 +56,8 @@ pub(super) struct Consumer {
     pub destination: Destination,
     /// The one that a client opens by itself, to learn of temporary destinations.
     pub is_built_in: bool,
+    /// The number of the command that opened it.
+    pub opened_by: i32,
 }
 
 pub(super) struct Producer {
