@@ -78,6 +78,8 @@ pub struct Limits {
     pub transaction_messages: u64,
     /// Memory for the index of all waiting messages, at [`Self::INDEX_BYTES_PER_MESSAGE`]. Producers wait beyond it.
     pub index_bytes: u64,
+    /// Memory for messages on their way: held sends, open transactions, and bodies being converted or delivered.
+    pub transit_bytes: u64,
     /// Runs of consecutive sequence numbers that the duplicate audit keeps: one for each producer without gaps.
     pub audit_ranges: u64,
     /// Queues, durable subscriptions and temporary destinations together. Likewise exchanges, and bindings.
@@ -115,6 +117,7 @@ impl Default for Limits {
             transaction_bytes: 2 << 30,
             transaction_messages: 250_000,
             index_bytes: 1 << 30,
+            transit_bytes: 256 << 20,
             audit_ranges: 200_000,
             destinations: 100_000,
             per_connection: 20_000,
