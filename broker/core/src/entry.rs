@@ -1,6 +1,6 @@
 //! What the index keeps for one waiting message, and how places in a queue are ordered.
 
-use std::ops::{Index, IndexMut, Range};
+use std::ops::{Index, Range};
 
 use bytes::{Buf, BufMut};
 use ferrymq_proto::record as pb;
@@ -46,9 +46,12 @@ impl Position {
     }
 }
 
-/// How far something has got in each rank of a queue.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Marks([Sequence; RANKS]);
+/// How far something has got in each rank of a queue. Most queues have only the first, and each has several of these.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Marks {
+    first: Sequence,
+    others: Option<Box<[Sequence; RANKS - 1]>>,
+}
 
 impl Marks {
     pub fn covers(&self, position: Position) -> bool {
@@ -56,12 +59,25 @@ impl Marks {
     }
 
     pub fn raise(&mut self, position: Position) {
-        self[position.rank()] = self[position.rank()].max(position.sequence());
+        let mark = match position.rank() {
+            0 => &mut self.first,
+            rank => &mut self.others.get_or_insert_default()[rank - 1],
+        };
+        *mark = position.sequence().max(*mark);
+    }
+
+    /// The ranks beyond these have no mark.
+    pub fn ranks(&self) -> Range<usize> {
+        0..if self.others.is_some() { RANKS } else { 1 }
     }
 
     /// The marks that have been raised.
-    pub fn positions(self) -> impl Iterator<Item = Position> {
-        (0..RANKS).filter(move |&rank| self[rank].0 != 0).map(move |rank| Position::new(rank, self[rank]))
+    pub fn positions(&self) -> impl Iterator<Item = Position> {
+        self.ranks().filter(|&rank| self[rank].0 != 0).map(|rank| Position::new(rank, self[rank]))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.positions().next().is_none()
     }
 }
 
@@ -69,13 +85,11 @@ impl Index<usize> for Marks {
     type Output = Sequence;
 
     fn index(&self, rank: usize) -> &Sequence {
-        &self.0[rank]
-    }
-}
-
-impl IndexMut<usize> for Marks {
-    fn index_mut(&mut self, rank: usize) -> &mut Sequence {
-        &mut self.0[rank]
+        match (rank, &self.others) {
+            (0, _) => &self.first,
+            (_, Some(others)) => &others[rank - 1],
+            (_, None) => &Sequence(0),
+        }
     }
 }
 

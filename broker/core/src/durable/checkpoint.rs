@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::ops::Range;
 
+use bytes::Bytes;
 use ferrymq_proto::record::{self as pb, record::Kind};
 use prost::Message as _;
 
 use super::branches::Branches;
 use super::network::Network;
 use super::sessions::Sessions;
-use super::state::{Durable, Schedule, ScheduleKey};
+use super::state::{Durable, Schedule, ScheduleKey, records_in};
 use super::topology::Topology;
 use super::trail::Trail;
 use crate::audit::Audit;
@@ -34,7 +35,7 @@ pub struct Checkpoint {
     sessions: Sessions,
     trail: Trail,
     block: Sequence,
-    held: Vec<pb::Record>,
+    held: Vec<Bytes>,
     /// The master's live entries, which are not written but may refer to logged bodies.
     pinned: Vec<Frozen>,
 }
@@ -56,8 +57,8 @@ impl Durable {
                 subscription: queue.subscription.clone(),
             },
             backlog: queue.backlog.freeze(),
-            marks: queue.marks,
-            suspects: queue.suspects,
+            marks: queue.marks.clone(),
+            suspects: queue.suspects.clone(),
             paused: queue.paused,
         });
         let mut staged: Vec<_> = self.staged.values().copied().collect();
@@ -130,7 +131,7 @@ impl Checkpoint {
     /// Equal states write equal bytes.
     pub fn write_to(&self, out: &mut dyn Write) -> io::Result<()> {
         write_frames(out, self.records().map(|kind| pb::Record { kind: Some(kind) }), false)?;
-        write_frames(out, self.held.iter().cloned(), true)
+        write_frames(out, records_in(self.held.clone()), true)
     }
 
     /// The ids of the logged bodies still needed, as sorted, disjoint ranges. Some are no body's.
@@ -153,8 +154,8 @@ impl Checkpoint {
             .chain(self.sessions.retained.values().map(Entry::body))
             .for_each(|body| ranges.add(body.pieces()));
         // A body is logged with the first record that names it, which may not have taken effect yet.
-        for record in self.held.iter().filter_map(|record| record.kind.as_ref()) {
-            match record {
+        for record in records_in(self.held.clone()).filter_map(|record| record.kind) {
+            match &record {
                 Kind::Enqueue(enqueue) | Kind::Retain(pb::Retain { entry: Some(enqueue), .. }) => {
                     Entry::from(enqueue).logged_ids().for_each(|ids| ranges.add(ids))
                 }

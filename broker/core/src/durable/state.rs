@@ -34,8 +34,8 @@ pub(crate) struct Durable {
     pub(super) trail: Trail,
     /// The start of the latest block of sequence numbers in use.
     pub(super) block: Sequence,
-    /// Records that take effect with a batch still to come.
-    pub(super) held: Vec<pb::Record>,
+    /// Batches that take effect with one still to come. They can be decoded, and take less memory as they are.
+    pub(super) held: Vec<Bytes>,
 }
 
 #[derive(Debug)]
@@ -82,6 +82,11 @@ impl Schedule {
             job: self.job,
         }
     }
+}
+
+/// For batches that have been decoded once already.
+pub(super) fn records_in(held: Vec<Bytes>) -> impl Iterator<Item = pb::Record> {
+    held.into_iter().flat_map(|batch| pb::Records::decode(batch).expect("it has been decoded before").records)
 }
 
 impl Durable {
@@ -177,15 +182,15 @@ impl Durable {
     }
 
     pub fn apply_batch(&mut self, batch: Bytes) -> Result<(), FormatError> {
-        let pb::Records { records, continues } = pb::Records::decode(batch)?;
+        let pb::Records { records, continues } = pb::Records::decode(batch.clone())?;
         if continues {
-            self.held.extend(records);
+            self.held.push(batch);
             return Ok(());
         }
-        std::mem::take(&mut self.held)
-            .into_iter()
-            .chain(records)
-            .try_for_each(|record| self.apply(record.kind.ok_or(FormatError::Unknown("record"))?))
+        for record in records_in(std::mem::take(&mut self.held)).chain(records) {
+            self.apply(record.kind.ok_or(FormatError::Unknown("record"))?)?;
+        }
+        Ok(())
     }
 
     pub(super) fn apply(&mut self, record: Kind) -> Result<(), FormatError> {

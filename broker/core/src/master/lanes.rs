@@ -264,7 +264,7 @@ impl Lanes {
         let own = self.barriers.iter().filter(|(_, (barrier, _))| barrier.command.ends(key));
         for barrier in self.remove_barriers(unit, own.map(|(&number, _)| number).collect()) {
             let refusal = Refusal::RolledBack("it was undone while this command waited".to_owned());
-            unit.urgently(Waiter::Finish(barrier.from, barrier.request, Err(refusal)));
+            unit.urgently(Waiter::finish(barrier.from, barrier.request, Err(refusal)));
         }
     }
 

@@ -38,7 +38,7 @@ pub use operator::Index;
 pub use survey::{QueueKey, Survey};
 
 use crate::admin::{Order, OrderId};
-use crate::command::{Command, ConnectionId, Request, Seen};
+use crate::command::{Command, ConnectionId, Reply, Request, Seen};
 use crate::durable::{Checkpoint, Durable};
 use crate::job::{Job, Work};
 use crate::message::FormatError;
@@ -168,7 +168,7 @@ impl Master {
             Work::Scan(scan) => parts.consumers.scanned(&mut parts.queues, scan),
             Work::Farewell(farewell) => dead_letters::finish_farewell(&mut epoch.unit(), parts, *farewell),
             Work::Reroute(rerouting) => dead_letters::finish_rerouting(&mut epoch.unit(), parts, *rerouting),
-            Work::Reply(to, request, result) => epoch.unit().urgently(Waiter::Finish(to, request, result)),
+            Work::Reply(to, request, result) => epoch.unit().urgently(Waiter::finish(to, request, result)),
             Work::Schedules { keys, heads } => scheduler.read(epoch, parts, &keys, heads),
         }
     }
@@ -233,7 +233,9 @@ impl Master {
     fn resume(&mut self, waiter: Waiter) {
         let (unit, parts) = (&mut self.epoch.unit(), &mut self.parts);
         match waiter {
-            Waiter::Finish(connection, request, result) => unit.finish(connection, request, result),
+            Waiter::Finish(connection, request, result) => {
+                unit.finish(connection, request, result.map_or(Ok(Reply::Done), |result| *result))
+            }
             Waiter::Tell(connection, event) => unit.tell(connection, *event),
             Waiter::Arrived(queue) => parts.queues.arrived(unit, queue),
             Waiter::Removed(queue, position) => parts.queues.removed(queue, position),
@@ -259,7 +261,7 @@ impl Master {
             }
             Waiter::TransferEnded(link, number) => parts.network.transfers.ended(link, number),
             Waiter::PacketCompleted(session, number) => sessions::free_number(parts, session, number),
-            Waiter::Administered(order, outcome) => operator::answer(unit, order, outcome),
+            Waiter::Administered(order, outcome) => operator::answer(unit, order, *outcome),
         }
     }
 

@@ -2,7 +2,8 @@
 //!
 //! Everything written between two calls of [`Journal::seal`] is one *unit*, and takes effect wholly or not at all.
 //! There is no timer on the way: whatever is waiting goes into the next batch. Only records that nobody waits for,
-//! such as acknowledgements, linger a moment in the hope of a ride.
+//! such as acknowledgements, linger a moment in the hope of a ride. Records are encoded as they are written, so a large
+//! unit takes no more memory than it takes log.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -17,27 +18,63 @@ use crate::{Proposal, Sequence, Timestamp};
 const BATCHES_IN_FLIGHT: usize = 4;
 /// A batch ends with the first unit that takes it past this size, or in the middle of a unit at twice the size.
 const BATCH_BYTES: usize = 256 * 1024;
-/// Room is made for this many records at once; a batch may hold more.
-const RECORDS_EXPECTED_MAX: usize = 1024;
+/// Room is made for so much at once; a batch may hold more.
+const RECORD_BYTES_EXPECTED: usize = 512;
+/// What a record counts for that is joined to others.
+const RECORD_BYTES_MIN: usize = 8;
+/// Room for more waiters than this is given back after a burst.
+const WAITERS_KEPT: usize = 16_384;
 const LINGER: Duration = Duration::from_millis(2);
 
 /// How many items had been written at some moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Offset(u64);
 
-enum Content {
-    Body(Sequence, Bytes),
-    Record(Kind),
+/// A batch that has not been proposed yet.
+#[derive(Default)]
+struct Draft {
+    /// The beginning of an encoded [`pb::Records`].
+    records: Vec<u8>,
+    transfers: Gathered,
+    bodies: Vec<(Sequence, Bytes)>,
+    bytes: usize,
+    /// Its first records belong to a unit that an earlier batch began.
+    is_continuation: bool,
+    /// Where it ends, unless that is in the middle of a unit.
+    end: Option<Offset>,
 }
 
-struct Item {
-    content: Content,
-    bytes: usize,
-    ends_unit: bool,
+impl Draft {
+    fn encode(&mut self, record: Kind) {
+        const RECORDS_FIELD: u32 = 1;
+        self.records.reserve(RECORD_BYTES_EXPECTED);
+        prost::encoding::message::encode(
+            RECORDS_FIELD,
+            &pb::Record { kind: Some(record) },
+            &mut self.records,
+        );
+    }
+
+    fn into_proposal(mut self) -> Proposal {
+        for record in std::mem::take(&mut self.transfers).records() {
+            self.encode(record);
+        }
+        let ending = pb::Records { records: Vec::new(), continues: self.end.is_none() };
+        ending.encode(&mut self.records).expect("a Vec grows as needed");
+        // The log keeps it for a while.
+        self.records.shrink_to_fit();
+        Proposal { records: self.records.into(), bodies: self.bodies }
+    }
 }
 
 pub struct Journal<W> {
-    items: VecDeque<Item>,
+    /// Those that take no more.
+    full: VecDeque<Draft>,
+    open: Draft,
+    /// The last thing written was no body.
+    may_split: bool,
+    /// The end of the last unit.
+    sealed: Offset,
     queued_bytes: usize,
     written: Offset,
     /// The end of the last whole unit that has been proposed.
@@ -46,8 +83,6 @@ pub struct Journal<W> {
     /// Somebody is waiting for what lies before this.
     wanted: Offset,
     in_flight: VecDeque<Offset>,
-    /// The last batch ended in the middle of a unit.
-    continuing: bool,
     linger_until: Option<Timestamp>,
     waiters: VecDeque<(Offset, W)>,
 }
@@ -55,14 +90,16 @@ pub struct Journal<W> {
 impl<W> Default for Journal<W> {
     fn default() -> Self {
         Self {
-            items: VecDeque::new(),
+            full: VecDeque::new(),
+            open: Draft::default(),
+            may_split: true,
+            sealed: Offset(0),
             queued_bytes: 0,
             written: Offset(0),
             proposed: Offset(0),
             committed: Offset(0),
             wanted: Offset(0),
             in_flight: VecDeque::new(),
-            continuing: false,
             linger_until: None,
             waiters: VecDeque::new(),
         }
@@ -71,29 +108,55 @@ impl<W> Default for Journal<W> {
 
 impl<W> Journal<W> {
     pub fn write(&mut self, record: Kind) {
-        self.push(record.encoded_len(), Content::Record(record));
+        self.begin_item();
+        let before = self.open.records.len();
+        if let Some(record) = self.open.transfers.take(record) {
+            self.open.encode(record);
+        }
+        self.count((self.open.records.len() - before).max(RECORD_BYTES_MIN));
+        self.may_split = true;
     }
 
     /// The next record written must be one that keeps the body alive: the two share a batch.
     pub fn write_body(&mut self, id: Sequence, body: Bytes) {
-        self.push(body.len(), Content::Body(id, body));
+        self.begin_item();
+        self.count(body.len());
+        self.open.bodies.push((id, body));
+        self.may_split = false;
     }
 
-    fn push(&mut self, bytes: usize, content: Content) {
+    fn begin_item(&mut self) {
+        if self.may_split && self.open.bytes >= 2 * BATCH_BYTES {
+            self.open.end = None;
+            self.full.push_back(std::mem::take(&mut self.open));
+            self.open.is_continuation = true;
+        }
+    }
+
+    fn count(&mut self, bytes: usize) {
+        self.open.bytes += bytes;
         self.queued_bytes += bytes;
         self.written.0 += 1;
-        self.items.push_back(Item { content, bytes, ends_unit: false });
     }
 
     pub fn seal(&mut self) {
-        if let Some(last) = self.items.back_mut() {
-            last.ends_unit = true;
+        if self.in_unit() {
+            self.sealed = self.written;
+            self.open.end = Some(self.written);
+            if self.open.bytes >= BATCH_BYTES || self.open.is_continuation {
+                self.full.push_back(std::mem::take(&mut self.open));
+            }
         }
     }
 
     /// Whether anything has been written since the last seal.
     pub fn in_unit(&self) -> bool {
-        self.items.back().is_some_and(|last| !last.ends_unit)
+        self.sealed != self.written
+    }
+
+    /// Differs for any two units that have records.
+    pub fn unit_number(&self) -> u64 {
+        self.sealed.0
     }
 
     pub fn has_room(&self) -> bool {
@@ -118,43 +181,19 @@ impl<W> Journal<W> {
     }
 
     pub fn poll(&mut self, now: Timestamp) -> Option<Proposal> {
-        if self.items.is_empty() || self.in_flight.len() == BATCHES_IN_FLIGHT {
+        if self.proposed == self.written || self.in_flight.len() == BATCHES_IN_FLIGHT {
             return None;
         }
-        let pressing = self.wanted > self.proposed || self.continuing || !self.has_room();
+        let pressing = self.wanted > self.proposed || !self.full.is_empty();
         if !pressing && now < *self.linger_until.get_or_insert(now + LINGER) {
             return None;
         }
         self.linger_until = None;
-        Some(self.cut())
-    }
-
-    fn cut(&mut self) -> Proposal {
-        let mut records = Vec::with_capacity(self.items.len().min(RECORDS_EXPECTED_MAX));
-        let (mut bodies, mut bytes, mut whole) = (Vec::new(), 0, true);
-        let record = |kind| pb::Record { kind: Some(kind) };
-        let mut transfers = Gathered::default();
-        while let Some(item) = self.items.pop_front() {
-            bytes += item.bytes;
-            whole = item.ends_unit;
-            let may_split = matches!(item.content, Content::Record(_));
-            match item.content {
-                Content::Body(id, body) => bodies.push((id, body)),
-                Content::Record(kind) => records.extend(transfers.take(kind).map(record)),
-            }
-            if (whole && (bytes >= BATCH_BYTES || self.continuing)) || (may_split && bytes >= 2 * BATCH_BYTES)
-            {
-                break;
-            }
-        }
-        records.extend(transfers.records().map(record));
-        self.queued_bytes -= bytes;
-        self.continuing = !whole;
-        if whole {
-            self.proposed = Offset(self.written.0 - self.items.len() as u64);
-        }
+        let draft = self.full.pop_front().unwrap_or_else(|| std::mem::take(&mut self.open));
+        self.queued_bytes -= draft.bytes;
+        self.proposed = draft.end.unwrap_or(self.proposed);
         self.in_flight.push_back(self.proposed);
-        Proposal { records: pb::Records { records, continues: !whole }.encode_to_vec().into(), bodies }
+        Some(draft.into_proposal())
     }
 
     /// When lingering records are due, if they could be proposed then.
@@ -165,6 +204,9 @@ impl<W> Journal<W> {
     /// The oldest batch in flight is committed.
     pub fn commit(&mut self) {
         self.committed = self.in_flight.pop_front().expect("the master applies only what it has proposed");
+        if self.waiters.capacity() > WAITERS_KEPT.max(4 * self.waiters.len()) {
+            self.waiters.shrink_to(WAITERS_KEPT);
+        }
     }
 
     pub fn next_due(&mut self) -> Option<W> {

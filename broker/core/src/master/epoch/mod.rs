@@ -223,6 +223,11 @@ impl Unit<'_> {
         self.journal.in_unit()
     }
 
+    /// Tells this unit from any other, if both [have records](Self::has_records).
+    pub fn number(&self) -> u64 {
+        self.journal.unit_number()
+    }
+
     /// The first of `count` consecutive numbers that nothing has had before.
     pub fn allocate(&mut self, count: u64) -> Sequence {
         let first = self.next_sequence;
@@ -288,8 +293,8 @@ impl Unit<'_> {
         };
         match request.id {
             Some(_) if follows_jobs => self.start_job(Job::reply(connection, request, result)),
-            Some(_) => self.urgently(Waiter::Finish(connection, request, result)),
-            None => self.eventually(Waiter::Finish(connection, request, result)),
+            Some(_) => self.urgently(Waiter::finish(connection, request, result)),
+            None => self.eventually(Waiter::finish(connection, request, result)),
         }
     }
 

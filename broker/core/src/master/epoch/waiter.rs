@@ -9,11 +9,11 @@ use crate::master::key::ConsumerKey;
 use crate::message::Locator;
 
 pub enum Waiter {
-    /// The command is answered.
-    Finish(ConnectionId, Request, Result<Reply, Refusal>),
+    /// The command is answered: with `None`, as done. A large unit has a waiter for each message, so they are kept small.
+    Finish(ConnectionId, Request, Option<Box<Result<Reply, Refusal>>>),
     /// The connection is told this.
     Tell(ConnectionId, Box<Event<Locator>>),
-    /// The queue's oldest pending arrival may be dispatched.
+    /// What the queue's oldest pending unit has added may be dispatched.
     Arrived(QueueId),
     Removed(QueueId, Position),
     FailuresLogged(QueueId, Position, u16),
@@ -34,7 +34,13 @@ pub enum Waiter {
     /// The session may use the packet number again.
     PacketCompleted(QueueId, u16),
     /// An operator's order is answered with this action of the audit trail.
-    Administered(OrderId, Result<u64, Objection>),
+    Administered(OrderId, Box<Result<u64, Objection>>),
+}
+
+impl Waiter {
+    pub fn finish(connection: ConnectionId, request: Request, result: Result<Reply, Refusal>) -> Self {
+        Self::Finish(connection, request, (result != Ok(Reply::Done)).then(|| Box::new(result)))
+    }
 }
 
 /// When a command's reply may go out.

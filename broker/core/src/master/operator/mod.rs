@@ -73,7 +73,7 @@ impl Operator {
                 Ok(action)
             }
         };
-        unit.urgently(Waiter::Administered(id, outcome));
+        unit.urgently(Waiter::Administered(id, outcome.into()));
     }
 
     pub fn can_cancel_schedules(&self, scheduler: &Scheduler) -> bool {
@@ -97,7 +97,7 @@ impl Operator {
             }
             Ok(())
         });
-        unit.urgently(Waiter::Administered(id, Ok(action)));
+        unit.urgently(Waiter::Administered(id, Ok(action).into()));
         scheduler.pause_until_committed(unit);
     }
 }

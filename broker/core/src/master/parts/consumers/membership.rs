@@ -41,7 +41,8 @@ impl Consumers {
             let bound_for = consumer.proxy().map(|proxy| proxy.window.1);
             let takes_turns =
                 consumer.announced && queue.options().is_some_and(|it| it.single_active_consumer);
-            let selection = Selection::new(number, selector, bound_for, Cursor::default());
+            let selection =
+                Selection::new(number, selector, bound_for, queues.cursor_at_first_ready(unit, id));
             audience.attach(key, priority, selection, consumer.subscription.exclusive || takes_turns);
         }
         audience.window += consumer.share_of_window();
@@ -72,8 +73,8 @@ impl Consumers {
         if !consumer.credit.remove_queue(id) {
             return;
         }
-        let lost =
-            Vec::from_iter(consumer.credit.unsettled.places().filter(|held| is_ending && held.0 == id));
+        let places = consumer.credit.unsettled.places().take_while(|_| is_ending);
+        let lost = Vec::from_iter(places.filter(|held| held.0 == id));
         let window = consumer.share_of_window();
         self.leave_audience(queues, key, id, window);
         for (_, position) in lost {

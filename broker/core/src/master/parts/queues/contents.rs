@@ -10,6 +10,9 @@ use crate::durable::StoredQueue;
 use crate::entry::{Entry, Marks, Position};
 use crate::{Sequence, Timestamp};
 
+/// A queue keeps room for so many claims when it has none.
+const CLAIMS_KEPT: usize = 16_384;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Amount {
     pub messages: u64,
@@ -77,10 +80,13 @@ pub enum Claim {
     Leaving,
 }
 
-/// An entry that must not be dispatched until its unit of records is committed.
+/// The entries that one unit has added, which must not be dispatched until it is committed.
 struct Arrival {
-    sequence: Sequence,
-    size: u32,
+    /// `None` for an entry that waits for earlier units.
+    unit: Option<u64>,
+    first: Sequence,
+    amount: Amount,
+    /// The earliest.
     expires: Option<Timestamp>,
 }
 
@@ -123,20 +129,24 @@ impl Contents {
         self.last.raise(entry.position);
     }
 
-    /// Hides the entry just added, and all after it, until [`Self::arrived`].
-    pub fn expect(&mut self, entry: &Entry) {
-        self.arriving += Amount::of(entry.weight());
-        self.arrivals.push_back(Arrival {
-            sequence: entry.sequence(),
-            size: entry.weight(),
-            expires: entry.expires(),
-        });
+    /// Hides the entry just added, and all after it, until [`Self::arrived`]. Returns whether that takes a call of its
+    /// own, which it does not for a further entry of the same unit.
+    pub fn expect(&mut self, entry: &Entry, unit: Option<u64>) -> bool {
+        let (amount, expires) = (Amount::of(entry.weight()), entry.expires());
+        self.arriving += amount;
+        if let Some(last) = self.arrivals.back_mut().filter(|last| unit.is_some() && last.unit == unit) {
+            last.amount += amount;
+            last.expires = last.expires.into_iter().chain(expires).min();
+            return false;
+        }
+        self.arrivals.push_back(Arrival { unit, first: entry.sequence(), amount, expires });
+        true
     }
 
-    /// Returns when the arrival expires.
+    /// Returns when the first of the arrivals expires.
     pub fn arrived(&mut self) -> Option<Timestamp> {
         let arrival = self.arrivals.pop_front()?;
-        self.arriving -= Amount::of(arrival.size);
+        self.arriving -= arrival.amount;
         arrival.expires
     }
 
@@ -151,6 +161,7 @@ impl Contents {
     pub fn unhold(&mut self, entry: &Entry) {
         assert!(self.claims.remove(&entry.position) == Some(Claim::Held), "only a held entry comes back");
         self.held -= Amount::of(entry.weight());
+        self.give_back_memory();
     }
 
     /// Stops counting an entry. It stays in its backlog, claimed, until [`Self::forget`].
@@ -165,6 +176,14 @@ impl Contents {
 
     pub fn forget(&mut self, position: Position) {
         self.claims.remove(&position);
+        self.give_back_memory();
+    }
+
+    /// A burst must not leave its tables behind.
+    fn give_back_memory(&mut self) {
+        if self.claims.capacity() > CLAIMS_KEPT.max(8 * self.claims.len()) {
+            self.claims.shrink_to(2 * self.claims.len());
+        }
     }
 
     /// The entries that are held, in no order.
@@ -235,7 +254,7 @@ impl<'a> View<'a> {
 
     /// The highest number that may be dispatched.
     pub fn horizon(self) -> Sequence {
-        Sequence(self.contents.arrivals.front().map_or(u64::MAX, |arrival| arrival.sequence.0 - 1))
+        Sequence(self.contents.arrivals.front().map_or(u64::MAX, |arrival| arrival.first.0 - 1))
     }
 
     /// How often the entry may have reached an application. Deliveries that it is not blamed for count as one, and

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::contents::{Claim, View};
 use crate::Sequence;
-use crate::entry::{Entry, Marks, Position, RANKS};
+use crate::entry::{Entry, Marks, Position};
 
 /// With more than this to revisit, starting over is as quick and takes no memory.
 const REVISITS_MAX: usize = 65_536;
@@ -37,12 +37,22 @@ impl Cursor {
 
     /// The next entry in dispatch order. It stays next until it is passed or claimed.
     pub fn peek(&mut self, view: View) -> Option<Entry> {
-        (0..RANKS).find_map(|rank| self.peek_rank(view, rank))
+        view.contents.last.ranks().find_map(|rank| self.peek_rank(view, rank))
     }
 
     /// The next entry by age, whatever its priority.
     pub fn peek_oldest(&mut self, view: View) -> Option<Entry> {
-        (0..RANKS).filter_map(|rank| self.peek_rank(view, rank)).min_by_key(Entry::sequence)
+        view.contents.last.ranks().filter_map(|rank| self.peek_rank(view, rank)).min_by_key(Entry::sequence)
+    }
+
+    /// A new cursor that need not walk past all that is held, as this one has. This one must have passed nothing ready.
+    pub fn at_first_ready(&mut self, view: View) -> Self {
+        let mut passed = Marks::default();
+        for rank in view.contents.last.ranks() {
+            let before_first = self.peek_rank(view, rank).map(|first| Sequence(first.sequence().0 - 1));
+            passed.raise(Position::new(rank, before_first.unwrap_or(self.passed[rank])));
+        }
+        Self { passed, ..Self::default() }
     }
 
     fn peek_rank(&mut self, view: View, rank: usize) -> Option<Entry> {
@@ -61,7 +71,7 @@ impl Cursor {
             match next.filter(|entry| entry.position <= Position::new(rank, end)) {
                 Some(entry) if self.skips(view, entry.position) => self.passed.raise(entry.position),
                 Some(entry) => return Some(entry),
-                None => self.passed[rank] = end,
+                None => self.passed.raise(Position::new(rank, end)),
             }
         }
         None

@@ -61,8 +61,9 @@ impl Queues {
         self.messages += 1;
         // A retained message may be copied, with no record, before its own is committed.
         if (unit.has_records() && !is_news) || (is_logged && unit.has_pending_records()) {
-            queue.contents.expect(&entry);
-            unit.urgently(Waiter::Arrived(id));
+            if queue.contents.expect(&entry, unit.has_records().then(|| unit.number())) {
+                unit.urgently(Waiter::Arrived(id));
+            }
         } else {
             self.watch_expiry(unit, id, entry.expires());
             self.wake(id);

@@ -66,7 +66,7 @@ impl Queues {
         }
         self.names.add(id, &queue, &unit.settings().virtual_topics);
         let is_declared = queue.declaration().is_some();
-        self.all.insert(id, queue);
+        self.all.insert(id, Box::new(queue));
         if is_declared {
             self.extend_lease(unit, id, true);
             self.wake(id);
@@ -74,7 +74,7 @@ impl Queues {
     }
 
     pub fn delete(&mut self, unit: &mut Unit, id: QueueId) -> Option<Queue> {
-        let queue = self.all.remove(&id)?;
+        let queue = *self.all.remove(&id)?;
         self.names.remove(id, &queue, &unit.settings().virtual_topics);
         self.messages -= queue.contents.total.messages;
         unit.cancel_timer(queue.expiry_timer, Timer::Expire(id));

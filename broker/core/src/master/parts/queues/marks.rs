@@ -81,7 +81,7 @@ impl Lookahead {
     /// For a queue with nothing out and nobody to deliver to, whose entries then tell the whole truth themselves. A
     /// later consumer starts only once this is committed, so it cannot slip through under the old marks.
     pub fn clear(&mut self, unit: &mut Unit, id: QueueId) {
-        if self.written != Marks::default() {
+        if !self.written.is_empty() {
             *self = Self { is_falling: self.is_falling, ..Self::default() };
             unit.write(Kind::ClearMarks(id.0));
         }
@@ -89,7 +89,7 @@ impl Lookahead {
 
     /// Whether the marks have been raised since they were last lowered, and that lowering is committed.
     pub fn can_fall(&self) -> bool {
-        self.renew_after != Marks::default() && !self.is_falling
+        !self.renew_after.is_empty() && !self.is_falling
     }
 
     /// The marks that stand for what is out at the front of each rank, and the entries that are out behind a ready one.
@@ -113,7 +113,7 @@ impl Lookahead {
     }
 
     pub fn lower(&mut self, unit: &mut Unit, id: QueueId, marks: Marks) {
-        *self = Self { written: marks, is_falling: true, ..Self::default() };
+        *self = Self { written: marks.clone(), is_falling: true, ..Self::default() };
         unit.write(Kind::ClearMarks(id.0));
         for mark in marks.positions() {
             unit.write(Kind::Mark(mark.in_queue(id)));

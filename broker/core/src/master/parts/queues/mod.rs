@@ -38,7 +38,8 @@ use names::Names;
 
 #[derive(Default)]
 pub struct Queues {
-    all: FxHashMap<QueueId, Queue>,
+    /// Boxed, since a table has up to twice as many slots as it uses.
+    all: FxHashMap<QueueId, Box<Queue>>,
     names: Names,
     /// Those that may have something to dispatch.
     awake: VecDeque<QueueId>,
@@ -85,12 +86,12 @@ impl Kind {
 
 impl Queues {
     pub fn get(&self, id: QueueId) -> Option<&Queue> {
-        self.all.get(&id)
+        self.all.get(&id).map(Box::as_ref)
     }
 
     /// In no order.
     pub fn iter(&self) -> impl Iterator<Item = (QueueId, &Queue)> {
-        self.all.iter().map(|(&id, queue)| (id, queue))
+        self.all.iter().map(|(&id, queue)| (id, &**queue))
     }
 
     pub fn named(&self, name: &Destination) -> Option<QueueId> {

@@ -1,6 +1,6 @@
 //! What dispatch needs of queues: which are awake, and how far each may be delivered.
 
-use super::{Kind, Queues};
+use super::{Cursor, Kind, Queues};
 use crate::Sequence;
 use crate::command::{ConsumerId, Delivery};
 use crate::entry::{Entry, Position, QueueId};
@@ -27,6 +27,12 @@ impl Queues {
             queue.lookahead.stop_waiting();
         }
         Some(id)
+    }
+
+    /// For a new selection.
+    pub fn cursor_at_first_ready(&mut self, epoch: &Epoch, id: QueueId) -> Cursor {
+        let Some(queue) = self.all.get_mut(&id) else { return Cursor::default() };
+        queue.sweeper.at_first_ready(queue.contents.view(epoch.durable().queue(id)))
     }
 
     /// The entry as any recipient is told of it.

@@ -37,7 +37,7 @@ pub struct Queue {
     /// By an operator. It gives nothing to consumers or bridges.
     pub paused: bool,
     pub(super) lookahead: Lookahead,
-    /// Finds the message to drop when the queue is too long.
+    /// Stays at the first ready message: the one to drop when the queue is too long.
     pub(super) sweeper: Cursor,
     pub(super) expiry_timer: Option<Timestamp>,
     pub(super) awake: bool,
