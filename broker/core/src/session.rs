@@ -112,10 +112,18 @@ pub struct Ticket {
 
 /// A filter that begins with a wildcard passes over advisories, and over names that begin with `$`.
 pub fn covers(filter: &str, topic: &Destination) -> bool {
-    let is_hidden = || topic.name.starts_with('$') || topic.is_advisory();
     topic.kind == DestinationKind::Topic
         && pattern_matches(filter, &topic.name)
-        && !(matches!(filter.split('.').next(), Some("*" | ">")) && is_hidden())
+        && !(starts_with_wildcard(filter) && is_hidden(topic))
+}
+
+pub(crate) fn starts_with_wildcard(filter: &str) -> bool {
+    matches!(filter.split('.').next(), Some("*" | ">"))
+}
+
+/// Whether only a filter that spells out its first segment covers the topic.
+pub(crate) fn is_hidden(topic: &Destination) -> bool {
+    topic.name.starts_with('$') || topic.is_advisory()
 }
 
 /// Whether a durable subscription of this name is a session or a share.

@@ -162,6 +162,8 @@ pub struct BrokerStats {
     /// What the index of waiting messages takes.
     pub index_bytes: u64,
     pub index_limit_bytes: u64,
+    /// What open and prepared transactions take of `limits.transit_bytes`.
+    pub transaction_bytes: u64,
     /// For persistent messages or for the others.
     pub disk_full: bool,
 }

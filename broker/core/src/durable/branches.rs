@@ -29,9 +29,32 @@ pub(crate) struct Branch {
     pub owner: String,
     /// When it was prepared, in milliseconds since 1970.
     pub since: u64,
-    /// Each with the sender's client id.
-    pub sends: Vec<(Body, Head, Option<String>)>,
+    pub sends: Vec<Sent>,
     pub settlements: Vec<(QueueId, Position)>,
+}
+
+/// A message that waits for its transaction's commit.
+#[derive(Clone, Debug)]
+pub(crate) struct Sent {
+    pub body: Body,
+    /// Encoded, which takes a fraction of the memory. It can be decoded.
+    head: Bytes,
+    /// Its client id, for `noLocal`.
+    pub sender: Option<Arc<str>>,
+}
+
+impl Sent {
+    pub fn new(body: Body, head: Head, sender: Option<Arc<str>>) -> Self {
+        Self { body, head: head.encode(), sender }
+    }
+
+    pub fn head(&self) -> Head {
+        Head::decode(self.head.clone()).expect("a head decodes as it was encoded")
+    }
+
+    pub fn head_bytes(&self) -> u64 {
+        self.head.len() as u64
+    }
 }
 
 /// Whether each of the latest branches was committed, so that a client's replay of it can be absorbed.
@@ -59,8 +82,9 @@ impl Xid {
 
 impl Branch {
     pub fn records(&self, branch: u64) -> impl Iterator<Item = Kind> {
-        let sends = self.sends.iter().map(move |(body, head, sender)| {
-            let (body, head, sender) = (Some(body.record()), head.clone().encode(), sender.clone());
+        let sends = self.sends.iter().map(move |Sent { body, head, sender }| {
+            let (body, head, sender) =
+                (Some(body.record()), head.clone(), sender.as_deref().map(str::to_owned));
             Kind::PreparedSend(pb::PreparedSend { branch, body, head, sender })
         });
         let settlements = self.settlements.iter().map(move |&(queue, position)| {
@@ -99,7 +123,8 @@ impl Branches {
 
     pub(super) fn add_send(&mut self, record: pb::PreparedSend) -> Result<(), FormatError> {
         let body = record.body.ok_or(FormatError::Unknown("body"))?;
-        let send = (Body::logged(body.id, body.size), Head::decode(record.head)?.detach(), record.sender);
+        let (body, sender) = (Body::logged(body.id, body.size), record.sender.map(Into::into));
+        let send = Sent::new(body, Head::decode(record.head)?.detach(), sender);
         if let Some(branch) = self.prepared.get_mut(&record.branch) {
             Arc::make_mut(branch).sends.push(send);
         }

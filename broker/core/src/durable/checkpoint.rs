@@ -145,7 +145,7 @@ impl Checkpoint {
         }
         let scheduled = self.schedules.iter().map(|(&key, schedule)| schedule.body(key));
         let prepared =
-            self.branches.prepared.values().flat_map(|branch| branch.sends.iter().map(|send| send.0));
+            self.branches.prepared.values().flat_map(|branch| branch.sends.iter().map(|send| send.body));
         self.staged
             .iter()
             .copied()

@@ -12,7 +12,7 @@ mod state;
 mod topology;
 mod trail;
 
-pub(crate) use branches::{Begun, Branch, Outcomes};
+pub(crate) use branches::{Begun, Branch, Outcomes, Sent};
 pub use checkpoint::Checkpoint;
 pub(crate) use network::{Ended, LinkKey, Received};
 pub(crate) use sessions::{StoredSession, retain_record};

@@ -127,11 +127,12 @@ impl Salvage {
             }
         }
         for branch in state.branches.prepared.values_mut() {
-            std::sync::Arc::make_mut(branch).sends.retain(|(body, head, ..)| {
+            std::sync::Arc::make_mut(branch).sends.retain(|sent| {
+                let body = sent.body;
                 highest = highest.max(body.id);
                 let kept = readable(body.pieces());
                 if !kept {
-                    let holder = Holder::PreparedTransaction { destination: head.destination.clone() };
+                    let holder = Holder::PreparedTransaction { destination: sent.head().destination };
                     losses.push(Loss { holder, bytes: body.size });
                 }
                 kept

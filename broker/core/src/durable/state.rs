@@ -165,7 +165,7 @@ impl Durable {
             prepared_bytes: prepared
                 .values()
                 .flat_map(|branch| &branch.sends)
-                .map(|send| u64::from(send.0.size))
+                .map(|send| u64::from(send.body.size))
                 .sum(),
         }
     }

@@ -57,10 +57,10 @@ impl Clients {
 
     /// Gives the held commands another attempt, if there may be room for them now.
     pub fn retry_held(&mut self, epoch: &mut Epoch, parts: &mut Parts, scheduler: &mut Scheduler) {
-        if !parts.room.take_growth() {
+        if !self.lanes.can_retry(&parts.room) {
             return;
         }
-        self.lanes.start_retry();
+        self.lanes.start_retry(parts.room.take_growth());
         while let Some(barrier) =
             self.lanes.retry(epoch, &mut Receivers { parts, transactions: &mut self.transactions, scheduler })
         {
@@ -114,17 +114,14 @@ impl Clients {
                 Ok(done)
             }
         };
-        self.drop_undone(unit, parts);
+        self.drop_undone(unit);
         answer
     }
 
     /// A transaction that is undone takes its held commands with it, and what waited behind them goes on.
-    fn drop_undone(&mut self, unit: &mut Unit, parts: &mut Parts) {
+    fn drop_undone(&mut self, unit: &mut Unit) {
         for (key, lanes) in self.transactions.take_undone() {
-            if !self.lanes.is_empty() {
-                self.lanes.drop_transaction(unit, &key, &lanes);
-                parts.room.reconsider();
-            }
+            self.lanes.drop_transaction(unit, &key, &lanes);
         }
     }
 
@@ -138,7 +135,7 @@ impl Clients {
     ) -> Result<(), Refusal> {
         let Some(key) = self.transactions.take_key(from, id) else { return Ok(()) };
         self.transactions.rollback(unit, parts, from, &key)?;
-        self.drop_undone(unit, parts);
+        self.drop_undone(unit);
         Ok(())
     }
 
@@ -210,12 +207,9 @@ impl Clients {
         let Some(connection) = parts.connections.get(id) else { return };
         let may_return = is_lost && connection.client.reconnects;
         let producers = Vec::from_iter(connection.producers.keys().copied());
-        if !self.lanes.is_empty() {
-            self.lanes.drop_connection(unit, id);
-            parts.room.reconsider();
-        }
+        self.lanes.drop_connection(unit, id);
         self.transactions.leave(unit, parts, id, is_lost);
-        self.drop_undone(unit, parts);
+        self.drop_undone(unit);
         remove_consumers(unit, parts, id, seen);
         sessions::leave(unit, parts, id);
         for queue in parts.queues.owned_by(id) {

@@ -160,6 +160,9 @@ impl Call<'_, '_> {
             },
             outcome => {
                 settlement::settle(unit, parts, consumer, span, outcome);
+                if parts.settlements.has_any_of(from) {
+                    answer = Answer::Settled;
+                }
                 Ok(())
             }
         };
@@ -176,11 +179,13 @@ impl Call<'_, '_> {
                 parts.exchanges.declare(unit, &name, options)?
             }
             TopologyCommand::DeleteExchange { name, if_unused } => {
-                parts.exchanges.delete(unit, name, if_unused)?
+                parts.exchanges.delete(unit, name, if_unused)?;
+                parts.room.reconsider();
             }
             TopologyCommand::Bind(binding) => parts.exchanges.bind(unit, &parts.queues, from, binding)?,
             TopologyCommand::Unbind(binding) => {
-                parts.exchanges.unbind(unit, &parts.queues, from, &binding)?
+                parts.exchanges.unbind(unit, &parts.queues, from, &binding)?;
+                parts.room.reconsider();
             }
             TopologyCommand::DeclareQueue { name, options } => {
                 return declarations::declare(unit, parts, from, &name, options).map(summarized);

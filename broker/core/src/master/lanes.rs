@@ -9,13 +9,15 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::epoch::{Answer, Epoch, Unit, Waiter};
-use super::parts::room::Shortage;
+use super::key::LaneKey;
+use super::parts::Parts;
+use super::parts::room::{Growth, Room, Shortage};
+use super::rules::admission;
 use super::send::{Receivers, Send};
 use super::transactions::TransactionKey;
+use super::waitlist::{Need, Round, Waitlist};
 use crate::Refusal;
 use crate::command::{ConnectionId, LaneId, Request, Seen, Xid};
-
-pub type LaneKey = (ConnectionId, LaneId);
 
 /// A command that must follow the sends before it.
 pub struct Barrier {
@@ -57,12 +59,15 @@ pub struct Lanes {
     /// Each with the lanes in which it has a place.
     barriers: BTreeMap<u64, (Barrier, Vec<LaneKey>)>,
     last_barrier: u64,
+    /// How many of the places are sends.
+    sends: u64,
     /// The connections whose close is among the barriers, each with its number.
     closing: BTreeMap<ConnectionId, u64>,
-    /// The lanes that the retry under way has yet to look at.
+    /// The lanes whose first is a send that has been attempted.
+    waitlist: Waitlist,
+    /// The lanes that the next retry looks at first, and the rounds that follow.
     to_retry: VecDeque<LaneKey>,
-    /// The last lane that got anywhere, so that the next retry starts after it.
-    last_served: Option<LaneKey>,
+    rounds: VecDeque<Round>,
 }
 
 impl Lanes {
@@ -70,17 +75,16 @@ impl Lanes {
         self.lanes.is_empty()
     }
 
-    fn of_connections(
-        &self,
-        first: ConnectionId,
-        last: ConnectionId,
-    ) -> impl Iterator<Item = (&LaneKey, &VecDeque<Place>)> {
-        self.lanes.range((first, LaneId(0))..=(last, LaneId(u64::MAX)))
+    fn of_connection(&self, id: ConnectionId) -> impl Iterator<Item = (&LaneKey, &VecDeque<Place>)> {
+        self.lanes.range((id, LaneId(0))..=(id, LaneId(u64::MAX)))
     }
 
-    /// Those of the connections from `first` to `last`.
-    pub fn held_sends(&self, first: ConnectionId, last: ConnectionId) -> u64 {
-        let places = self.of_connections(first, last).flat_map(|(_, places)| places);
+    pub fn held_sends(&self) -> u64 {
+        self.sends
+    }
+
+    pub fn held_sends_of(&self, connection: ConnectionId) -> u64 {
+        let places = self.of_connection(connection).flat_map(|(_, places)| places);
         places.filter(|place| matches!(place, Place::Send(_))).count() as u64
     }
 
@@ -94,15 +98,14 @@ impl Lanes {
 
     /// Whether a close of the connection would have to wait.
     pub fn hold_up(&self, connection: ConnectionId) -> bool {
-        self.of_connections(connection, connection).next().is_some()
-            || self.barriers_of(connection).next().is_some()
+        self.of_connection(connection).next().is_some() || self.barriers_of(connection).next().is_some()
     }
 
     /// For a connection that is [held up](Self::hold_up), and will send no more. Its close takes a place in its other
     /// lanes when another connection's commit needs them.
     pub fn close_later(&mut self, close: Barrier) {
         let from = close.from;
-        let held = self.of_connections(from, from).map(|(&lane, _)| lane);
+        let held = self.of_connection(from).map(|(&lane, _)| lane);
         let mut lanes = Vec::from_iter(held);
         lanes.extend(lanes.is_empty().then_some((from, LaneId(0))));
         let number = self.enqueue(close, lanes);
@@ -118,9 +121,14 @@ impl Lanes {
         mut send: Send,
     ) -> Result<Answer, Refusal> {
         let lane = (send.from, lane);
-        let answer = if self.lanes.contains_key(&lane) { Answer::Later } else { send.attempt(unit, to)? };
+        let is_first = !self.lanes.contains_key(&lane);
+        let answer = if is_first { send.attempt(unit, to)? } else { Answer::Later };
         if let Answer::Later = answer {
+            if is_first {
+                self.waitlist.enter(lane, send.need(), send.size());
+            }
             self.lanes.entry(lane).or_default().push_back(Place::Send(Box::new(send)));
+            self.sends += 1;
         }
         Ok(answer)
     }
@@ -150,18 +158,30 @@ impl Lanes {
         self.last_barrier
     }
 
-    /// There may be more room, so every held lane gets another attempt, in turn.
-    pub fn start_retry(&mut self) {
-        self.to_retry = self.lanes.keys().copied().collect();
-        let served = self.to_retry.partition_point(|&lane| Some(lane) <= self.last_served);
-        self.to_retry.rotate_left(served);
+    pub fn can_retry(&self, room: &Room) -> bool {
+        room.has_grown() || !self.to_retry.is_empty()
+    }
+
+    pub fn start_retry(&mut self, growth: Growth) {
+        if growth.of_anything {
+            self.to_retry = self.lanes.keys().copied().collect();
+            self.to_retry.make_contiguous().sort_by_cached_key(|&lane| self.waitlist.ticket(lane));
+            return;
+        }
+        let needs = growth
+            .of
+            .into_iter()
+            .flat_map(|shortage| [true, false].map(|is_forwarded| Need { shortage, is_forwarded }));
+        self.rounds
+            .extend(needs.filter(|&need| self.waitlist.has_any(need)).map(|need| self.waitlist.round(need)));
     }
 
     /// Goes on with the retry until a barrier is due, which the caller must run before it calls again. Each send is
     /// a unit of its own.
     pub fn retry(&mut self, epoch: &mut Epoch, to: &mut Receivers) -> Option<Barrier> {
-        while let Some(lane) = self.to_retry.pop_front() {
+        while let Some(lane) = self.to_retry.pop_front().or_else(|| self.next_in_rounds()) {
             while self.retry_first_send(&mut epoch.unit(), to, lane) {}
+            self.learn_from(epoch, to.parts, lane);
             if let Some(barrier) = self.take_due_barrier(lane) {
                 return Some(barrier);
             }
@@ -169,11 +189,32 @@ impl Lanes {
         None
     }
 
+    fn next_in_rounds(&mut self) -> Option<LaneKey> {
+        loop {
+            match self.waitlist.next(self.rounds.front_mut()?) {
+                Some(lane) => return Some(lane),
+                None => self.rounds.pop_front(),
+            };
+        }
+    }
+
+    /// A lane that is held again for what this round is about shows which others would be. Its attempt has asked to be
+    /// told of more room.
+    fn learn_from(&mut self, epoch: &Epoch, parts: &Parts, lane: LaneKey) {
+        let Some(Place::Send(send)) = self.lanes.get(&lane).and_then(VecDeque::front) else { return };
+        let Some(round) = self.rounds.front_mut().filter(|round| round.need == send.need()) else { return };
+        if parts.room.is_awaited(round.need.shortage) {
+            let Need { shortage, is_forwarded } = round.need;
+            round.rule_out(admission::too_large(epoch, parts, shortage, is_forwarded, send.size()));
+        }
+    }
+
     /// Whether the first of the lane was a send, and has left it.
     fn retry_first_send(&mut self, unit: &mut Unit, to: &mut Receivers, lane: LaneKey) -> bool {
         let Some(Place::Send(send)) = self.lanes.get(&lane).and_then(VecDeque::front) else { return false };
         if send.staging.must_go_alone() && self.is_staging() {
             to.parts.room.wait(Shortage::Log, &[]);
+            self.waitlist.enter(lane, Need { shortage: Shortage::Log, ..send.need() }, send.size());
             return false;
         }
         let Some(Place::Send(send)) = self.lanes.get_mut(&lane).and_then(VecDeque::front_mut) else {
@@ -183,11 +224,14 @@ impl Lanes {
         let answer = send.attempt(unit, to);
         let is_held = matches!(answer, Ok(Answer::Later));
         if !is_held || send.staging.pieces() != pieces {
-            self.last_served = Some(lane);
+            self.waitlist.leave(lane);
         }
         to.parts.answer(unit, send.from, send.request, answer);
-        if !is_held {
+        if is_held {
+            self.waitlist.enter(lane, send.need(), send.size());
+        } else {
             self.pop(lane);
+            self.sends -= 1;
         }
         !is_held
     }
@@ -211,14 +255,19 @@ impl Lanes {
         let (barrier, lanes) = is_due.then(|| self.barriers.remove(&number))??;
         if close == Some(number) {
             self.closing.remove(&barrier.from);
-        } else if let Some(close) = close {
-            self.to_retry.extend(&self.barriers[&close].1);
         }
+        self.retry_close_of(barrier.from);
         for lane in lanes {
             self.pop(lane);
             self.to_retry.push_front(lane);
         }
         Some(barrier)
+    }
+
+    /// One of the connection's barriers has gone, which its close may have waited for.
+    fn retry_close_of(&mut self, connection: ConnectionId) {
+        let close = self.closing.get(&connection).and_then(|number| self.barriers.get(number));
+        self.to_retry.extend(close.into_iter().flat_map(|(_, lanes)| lanes));
     }
 
     fn pop(&mut self, lane: LaneKey) {
@@ -231,6 +280,10 @@ impl Lanes {
     fn remove(&mut self, unit: &mut Unit, lanes: &[LaneKey], unwanted: impl Fn(&Place) -> bool) -> Vec<Send> {
         let mut sends = Vec::new();
         for lane in lanes {
+            if self.lanes.get(lane).and_then(VecDeque::front).is_some_and(&unwanted) {
+                self.waitlist.leave(*lane);
+                self.to_retry.push_back(*lane);
+            }
             let (removed, kept): (VecDeque<_>, _) =
                 self.lanes.remove(lane).into_iter().flatten().partition(&unwanted);
             self.lanes.extend(Some((*lane, kept)).filter(|(_, kept)| !kept.is_empty()));
@@ -241,12 +294,16 @@ impl Lanes {
                 }
             }
         }
+        self.sends -= sends.len() as u64;
         sends
     }
 
     fn remove_barriers(&mut self, unit: &mut Unit, numbers: Vec<u64>) -> Vec<Barrier> {
         let removed = Vec::from_iter(numbers.iter().filter_map(|number| self.barriers.remove(number)));
-        let (barriers, lanes): (Vec<_>, Vec<_>) = removed.into_iter().unzip();
+        let (barriers, lanes): (Vec<Barrier>, Vec<_>) = removed.into_iter().unzip();
+        for barrier in &barriers {
+            self.retry_close_of(barrier.from);
+        }
         self.remove(
             unit,
             &lanes.concat(),
@@ -272,16 +329,19 @@ impl Lanes {
     pub fn drop_connection(&mut self, unit: &mut Unit, connection: ConnectionId) {
         self.closing.remove(&connection);
         self.remove_barriers(unit, self.barriers_of(connection).collect());
-        let lanes = Vec::from_iter(self.of_connections(connection, connection).map(|(&lane, _)| lane));
+        let lanes = Vec::from_iter(self.of_connection(connection).map(|(&lane, _)| lane));
         self.remove(unit, &lanes, |_| true);
         // The barriers of other connections that waited only there are due, one after another.
         let last_lane = (connection, LaneId(0));
         for (&number, (_, lanes)) in &mut self.barriers {
-            lanes.retain(|lane| lane.0 != connection);
+            if lanes.extract_if(.., |lane| lane.0 == connection).count() == 0 {
+                continue;
+            }
             if lanes.is_empty() {
                 lanes.push(last_lane);
                 self.lanes.entry(last_lane).or_default().push_back(Place::Barrier(number));
             }
+            self.to_retry.push_back(lanes[0]);
         }
     }
 }

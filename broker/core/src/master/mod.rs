@@ -12,7 +12,7 @@
 //! | [`parts`] | Connections, queues, consumers, exchanges, sessions, links: each a type with private state |
 //! | [`rules`] | What spans several parts: routing, admission, settlement, dispatch |
 //! | [`scheduler`], [`purges`], [`transactions`] | Work that takes more than one step |
-//! | [`staging`], [`send`], [`lanes`], [`clients`] | A connection's commands, in their order |
+//! | [`staging`], [`send`], [`waitlist`], [`lanes`], [`clients`] | A connection's commands, in their order |
 //! | [`commands`], [`operator`], [`survey`] | The ways in for clients and for operators |
 
 mod clients;
@@ -29,6 +29,7 @@ mod send;
 mod staging;
 mod survey;
 mod transactions;
+mod waitlist;
 
 use std::sync::Arc;
 
@@ -51,7 +52,7 @@ use operator::Operator;
 use parts::Parts;
 use purges::Purges;
 use rules::network::outbound;
-use rules::{dead_letters, declarations, destinations, dispatch, sessions, temporaries, wills};
+use rules::{dead_letters, declarations, destinations, dispatch, sessions, settlement, temporaries, wills};
 use scheduler::Scheduler;
 
 pub(crate) struct Master {
@@ -183,6 +184,9 @@ impl Master {
     pub fn advance(&mut self) {
         self.clients.retry_held(&mut self.epoch, &mut self.parts, &mut self.scheduler);
         self.resume_waiters();
+        if settlement::can_go_on(&self.epoch, &self.parts) {
+            settlement::go_on(&mut self.epoch, &mut self.parts);
+        }
         dispatch::run(&mut self.epoch, &mut self.parts);
         for _ in 0..SLICE {
             let Some(timer) = self.epoch.next_timer() else { break };
@@ -196,6 +200,9 @@ impl Master {
     }
 
     pub fn flush(&mut self) -> bool {
+        while !self.parts.settlements.is_empty() {
+            settlement::go_on(&mut self.epoch, &mut self.parts);
+        }
         self.parts.queues.lower_marks(&mut self.epoch);
         self.resume_waiters();
         self.epoch.hurry();
@@ -214,8 +221,9 @@ impl Master {
 
     pub fn next_deadline(&self) -> Option<Timestamp> {
         let Self { epoch, parts, clients, scheduler, purges, operator } = self;
-        let has_work = parts.queues.awake_count() > 0
-            || (parts.room.has_grown() && !clients.lanes().is_empty())
+        let has_work = parts.queues.has_work()
+            || settlement::can_go_on(epoch, parts)
+            || clients.lanes().can_retry(&parts.room)
             || purges.can_run(epoch)
             || operator.can_cancel_schedules(scheduler);
         if has_work {

@@ -2,7 +2,7 @@
 
 use super::epoch::{Answer, Epoch, SLICE, Unit};
 use super::parts::Parts;
-use super::parts::queues::Cursor;
+use super::parts::queues::{Cursor, Queue};
 use super::rules::removal;
 use crate::Sequence;
 use crate::command::{ConnectionId, Reply, Request};
@@ -39,6 +39,9 @@ impl Purges {
             return;
         }
         self.0.retain_mut(|purge| {
+            if parts.queues.get(purge.queue).is_some_and(Queue::is_taking_back) {
+                return true;
+            }
             let has_more = (0..SLICE).all(|_| purge.remove_one(&mut epoch.unit(), parts));
             if !has_more {
                 let summary = QueueSummary { messages: purge.removed, ..QueueSummary::default() };

@@ -16,6 +16,7 @@ use super::rules::publishing::{self, Plan};
 use super::scheduler::Scheduler;
 use super::staging::Staging;
 use super::transactions::{TransactionKey, Transactions};
+use super::waitlist::Need;
 use crate::audit::Stamp;
 use crate::bridge::Transfer;
 use crate::command::{ConnectionId, Event, Request};
@@ -33,6 +34,8 @@ pub struct Send {
     envelope: Box<Envelope>,
     arrived: Timestamp,
     pub staging: Staging,
+    /// What its last attempt lacked.
+    shortage: Shortage,
     /// Its connection has been told that it is held.
     told: bool,
 }
@@ -57,15 +60,35 @@ impl Send {
         envelope: Box<Envelope>,
         now: Timestamp,
     ) -> Self {
-        Self { from, request, origin, envelope, arrived: now, staging: Staging::default(), told: false }
+        Self {
+            from,
+            request,
+            origin,
+            envelope,
+            arrived: now,
+            staging: Staging::default(),
+            shortage: Shortage::Log,
+            told: false,
+        }
     }
 
     pub fn transaction(&self) -> Option<&TransactionKey> {
         if let Origin::Client(transaction) = &self.origin { transaction.as_ref() } else { None }
     }
 
+    pub fn size(&self) -> usize {
+        self.envelope.size()
+    }
+
+    /// For one that is held.
+    pub fn need(&self) -> Need {
+        Need { shortage: self.shortage, is_forwarded: matches!(self.origin, Origin::Bridge(_)) }
+    }
+
     /// With [`Answer::Later`] it must be attempted again when there may be more room.
     pub fn attempt(&mut self, unit: &mut Unit, to: &mut Receivers) -> Result<Answer, Refusal> {
+        // That is what one lacks that is admitted, and is then held between its pieces.
+        self.shortage = Shortage::Log;
         let result = match self.admit(unit, to) {
             Ok(None) => Ok(Answer::DONE),
             Ok(Some(admitted)) => self.store(unit, to, admitted),
@@ -125,6 +148,7 @@ impl Send {
 
     /// A publisher to an exchange is told once that it waits.
     fn hold(&mut self, unit: &mut Unit, shortage: Shortage) -> Answer {
+        self.shortage = shortage;
         let head = &self.envelope.head;
         if let Some((request, reason)) = self.request.id.zip(shortage.reason())
             && head.route.is_some()
@@ -168,7 +192,7 @@ impl Send {
             if let Origin::Client(Some(key)) = &self.origin {
                 let body = staged.unwrap_or_else(|| unit.store(&self.envelope, home));
                 let head = std::mem::take(&mut self.envelope.head);
-                to.transactions.add_send(parts, self.from, key, (head, body), plan.targets());
+                to.transactions.add_send(unit, parts, self.from, key, (head, body), plan.targets())?;
                 return Ok(Answer::DONE);
             }
             if home == Home::Log || self.envelope.head.persistent {

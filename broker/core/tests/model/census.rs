@@ -62,6 +62,8 @@ pub struct BrokerCensus {
     pub open_transactions: u64,
     pub prepared_transactions: u64,
     pub held_sends: u64,
+    /// Whether transactions take any of the budget. How much is the core's choice.
+    pub is_budget_used: bool,
     pub duplicates_dropped: u64,
     pub tally: Tally,
 }
@@ -141,6 +143,7 @@ fn broker(survey: Survey) -> BrokerCensus {
         open_transactions: stats.open_transactions,
         prepared_transactions: stats.prepared_transactions,
         held_sends: stats.held_sends,
+        is_budget_used: stats.transaction_bytes > 0,
         duplicates_dropped: stats.duplicates_dropped,
         tally: stats.counters.into(),
     }

@@ -1,6 +1,7 @@
 //! The messaging rules, played out on a master and a standby with a log in memory and a clock that tests move.
 
 mod anything;
+mod bounds;
 mod branches;
 mod consuming;
 mod dead_letters;

@@ -47,6 +47,8 @@ pub struct Rig {
     pub in_flight: VecDeque<Proposal>,
     /// While set, nothing is committed.
     pub stalled: bool,
+    /// Unless this is set, the standby is left out and no body is dropped, so that a commit costs only its own work.
+    pub is_checked: bool,
     /// The size of each batch that has been committed.
     pub batches: Vec<usize>,
     pub now: Timestamp,
@@ -137,6 +139,7 @@ impl Rig {
             scratch: BTreeMap::new(),
             in_flight: VecDeque::new(),
             stalled: false,
+            is_checked: true,
             batches: Vec::new(),
             now: Timestamp(1_700_000_000_000),
             events: Vec::new(),
@@ -185,6 +188,11 @@ impl Rig {
         let Some(proposal) = self.in_flight.pop_front() else { return false };
         self.batches
             .push(proposal.records.len() + proposal.bodies.iter().map(|(_, body)| body.len()).sum::<usize>());
+        if !self.is_checked {
+            self.master.bodies.extend(proposal.bodies.into_iter().map(|(id, body)| (id.0, body)));
+            self.master.core.apply(proposal.records).unwrap();
+            return true;
+        }
         let state = self.standby.apply(&proposal);
         assert!(state == self.master.apply(&proposal), "the standby differs from the master");
         self.standby.core.restore(&mut state.as_slice()).unwrap();
@@ -210,39 +218,38 @@ impl Rig {
 
     /// Runs until nothing more happens without input or the passing of time.
     pub fn run(&mut self) {
-        for _ in 0..100_000 {
-            let core = &mut self.master.core;
-            core.advance();
-            self.in_flight.extend(std::iter::from_fn(|| core.poll_proposal()));
-            let mut effects = Vec::new();
-            core.take_effects(&mut effects);
-            let mut busy = core.next_deadline().is_some_and(|at| at <= self.now);
-            for effect in effects {
-                match effect {
-                    Effect::Tell(connection, event)
-                    | Effect::Finished { connection, reply: Some(event), .. } => {
-                        self.tell(connection, event);
+        assert!((0..100_000).any(|_| !self.step()), "the core never comes to rest");
+    }
+
+    /// One step of the core, and the commit of one batch. Returns whether there may be more to do.
+    pub fn step(&mut self) -> bool {
+        let core = &mut self.master.core;
+        core.advance();
+        self.in_flight.extend(std::iter::from_fn(|| core.poll_proposal()));
+        let mut effects = Vec::new();
+        core.take_effects(&mut effects);
+        let mut busy = core.next_deadline().is_some_and(|at| at <= self.now);
+        for effect in effects {
+            match effect {
+                Effect::Tell(connection, event) | Effect::Finished { connection, reply: Some(event), .. } => {
+                    self.tell(connection, event);
+                }
+                Effect::Finished { .. } => {}
+                Effect::Answer(order, answer) => drop(self.answers.insert(order.0, answer)),
+                Effect::Keep(id, body) => assert!(self.scratch.insert(id.0, body).is_none()),
+                Effect::Release(id) => {
+                    assert!(self.scratch.remove(&id.0).is_some(), "{id:?} is released twice")
+                }
+                Effect::Run(mut job) => {
+                    for (index, locator) in job.locators().to_vec().iter().enumerate() {
+                        self.read(locator).into_iter().for_each(|message| job.feed(index, message));
                     }
-                    Effect::Finished { .. } => {}
-                    Effect::Answer(order, answer) => drop(self.answers.insert(order.0, answer)),
-                    Effect::Keep(id, body) => assert!(self.scratch.insert(id.0, body).is_none()),
-                    Effect::Release(id) => {
-                        assert!(self.scratch.remove(&id.0).is_some(), "{id:?} is released twice")
-                    }
-                    Effect::Run(mut job) => {
-                        for (index, locator) in job.locators().to_vec().iter().enumerate() {
-                            self.read(locator).into_iter().for_each(|message| job.feed(index, message));
-                        }
-                        self.master.core.finish_job(*job);
-                        busy = true;
-                    }
+                    self.master.core.finish_job(*job);
+                    busy = true;
                 }
             }
-            if !((!self.stalled && self.commit_one()) || busy) {
-                return;
-            }
         }
-        panic!("the core never comes to rest");
+        (!self.stalled && self.commit_one()) || busy
     }
 
     pub fn resume(&mut self) {

@@ -83,13 +83,13 @@ fn a_pattern_consumes_from_old_and_new_queues_in_turn() {
     let mut rig = Rig::new();
     rig.fill("jobs.old", &["o1", "o2", "o3"]);
     let consumer = rig.consume(Subscription { prefetch: 1, ..from(queue("jobs.*")) });
-    rig.fill("jobs.new", &["n1"]);
+    rig.fill("jobs.new", &["n1", "n2"]);
     let mut order = Vec::new();
     while let Some(got) = rig.received(consumer).pop() {
         rig.ack(consumer, &got);
         order.push(got);
     }
-    assert_eq!(texts(&order), ["o1", "n1", "o2", "o3"]);
+    assert_eq!(texts(&order), ["o1", "o2", "n1", "o3", "n2"]);
 }
 
 #[test]

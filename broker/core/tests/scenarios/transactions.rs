@@ -32,7 +32,7 @@ fn a_commit_that_spans_batches_happens_wholly_or_not_at_all() {
         let mut rig = Rig::new();
         let consumer = begin_move(&mut rig, LOCAL);
         let many = queue(&(0..250).map(|n| format!("q{n}")).collect::<Vec<_>>().join(","));
-        for n in 0..120 {
+        for n in 0..100 {
             rig.post(consumer.0, send(0, Some(LOCAL), message(many.clone(), &n.to_string())));
         }
         rig.run();
@@ -43,7 +43,7 @@ fn a_commit_that_spans_batches_happens_wholly_or_not_at_all() {
         let confirmed = rig.reply(request).is_some();
         rig.fail_over();
         let depths = ["in", "out", "q0", "q249"].map(|name| rig.stats(name).unwrap().ready);
-        assert_eq!(depths, if confirmed { [0, 1, 120, 120] } else { [1, 0, 0, 0] });
+        assert_eq!(depths, if confirmed { [0, 1, 100, 100] } else { [1, 0, 0, 0] });
         outcomes.push(confirmed);
     }
     assert_eq!(outcomes, [false, false, true]);

@@ -42,6 +42,11 @@ pub(super) fn write(sheet: &mut Sheet, census: &Census, links: &[LinkReport]) {
         ),
         ("index_bytes", "Memory for the index of waiting messages", broker.index_bytes),
         ("index_limit_bytes", "The setting limits.index_bytes", broker.index_limit_bytes),
+        (
+            "transactions_memory_bytes",
+            "What transactions take of limits.transit_bytes",
+            broker.transaction_bytes,
+        ),
         ("producers_held_by_disk", "1 while producers wait for disk space", broker.disk_full.into()),
     ] {
         sheet.gauge(name, help, value);

@@ -55,7 +55,7 @@ impl<'a> Index<'a> {
     pub fn prepared(self) -> Vec<Prepared> {
         let described = self.epoch.durable().branches().prepared.iter().filter_map(|(&id, branch)| {
             let transaction = self.transactions.branch(&branch.xid)?;
-            let sent_to = BTreeSet::from_iter(transaction.sends.iter().map(|(_, head, _)| &head.destination));
+            let sent_to = BTreeSet::from_iter(transaction.sends.iter().map(|sent| sent.head().destination));
             let taken_from = BTreeSet::from_iter(transaction.settlements().map(|(queue, _)| queue));
             let taken_from =
                 taken_from.iter().filter_map(|&id| Some(self.parts.queues.get(id)?.name().to_string()));
@@ -66,7 +66,7 @@ impl<'a> Index<'a> {
                 since: Timestamp(branch.since),
                 user: Some(branch.owner.clone()).filter(|owner| !owner.is_empty()),
                 sends: transaction.sends.len() as u64,
-                bytes: transaction.sends.iter().map(|(body, ..)| u64::from(body.size)).sum(),
+                bytes: transaction.sends.iter().map(|sent| u64::from(sent.body.size)).sum(),
                 settlements: transaction.settlements().count() as u64,
                 destinations: BTreeSet::from_iter(names).into_iter().collect(),
             })
@@ -116,7 +116,7 @@ impl<'a> Index<'a> {
             };
             let consumed = transaction.settlements().filter_map(wanted);
             found.extend(consumed.map(|place| (place, state(Whereabouts::InTransaction))));
-            let bodies = transaction.sends.iter().map(|(body, ..)| body.id).filter(|id| sent.contains(id));
+            let bodies = transaction.sends.iter().map(|sent| sent.body.id).filter(|id| sent.contains(id));
             found.extend(bodies.map(|id| (Place(Spot::Sent(id)), state(Whereabouts::Uncommitted))));
         }
         for (_, ledger) in parts.network.transfers.ledgers() {

@@ -170,7 +170,7 @@ impl Listing<'_> {
     }
 
     fn sent_bodies(&self) -> impl Iterator<Item = Body> {
-        self.transactions.iter().flat_map(|(_, transaction)| &transaction.sends).map(|&(body, ..)| body)
+        self.transactions.iter().flat_map(|(_, transaction)| &transaction.sends).map(|sent| sent.body)
     }
 
     /// Enough for one slice.

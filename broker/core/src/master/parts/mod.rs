@@ -10,7 +10,9 @@ pub mod network;
 pub mod queues;
 pub mod retained;
 pub mod room;
+mod segments;
 pub mod sessions;
+pub mod settlements;
 pub mod temporaries;
 pub mod topics;
 pub mod wills;
@@ -32,6 +34,7 @@ use queues::Queues;
 use retained::Retained;
 use room::Room;
 use sessions::Sessions;
+use settlements::Settlements;
 use temporaries::Temporaries;
 use topics::{Topics, Usage};
 use wills::Wills;
@@ -48,6 +51,7 @@ pub struct Parts {
     pub retained: Retained,
     pub wills: Wills,
     pub duplicates: Duplicates,
+    pub settlements: Settlements,
     pub room: Room,
     pub network: Network,
 }
@@ -84,6 +88,7 @@ impl Parts {
             retained: Retained::adopt(unit),
             wills: Wills::adopt(unit),
             duplicates: Duplicates::default(),
+            settlements: Settlements::default(),
             room: Room::default(),
             queues,
             network,
@@ -98,8 +103,12 @@ impl Parts {
         request: Request,
         answer: Result<Answer, Refusal>,
     ) {
-        if let Err(Refusal::Denied(reason)) = &answer {
-            self.connections.log_denial(to, reason, unit.now());
+        match &answer {
+            Err(Refusal::Denied(reason)) => self.connections.log_denial(to, reason, unit.now()),
+            Ok(Answer::Settled) if self.settlements.has_any_of(to) => {
+                return self.settlements.reply_later(to, request);
+            }
+            _ => {}
         }
         unit.answer(to, request, answer);
     }

@@ -3,9 +3,9 @@
 //! Its body is logged once, whatever its quality of service, and each has a timer for its expiry.
 
 use std::collections::BTreeMap;
-use std::ops::Bound;
 use std::sync::Arc;
 
+use super::segments::Segments;
 use crate::durable::retain_record;
 use crate::entry::Entry;
 use crate::master::epoch::{Epoch, Timer, Unit};
@@ -14,33 +14,38 @@ use crate::session::{Ticket, covers};
 use crate::timetable::Timetable;
 use crate::{Destination, Refusal, Timestamp};
 
-pub struct Retained(BTreeMap<Arc<str>, Entry>);
+pub struct Retained {
+    all: BTreeMap<Arc<str>, Entry>,
+    /// The same topics.
+    segments: Segments,
+}
 
 impl Retained {
     pub fn adopt(unit: &mut Unit) -> Self {
-        let retained = unit.durable().sessions().retained.clone();
-        for (topic, entry) in &retained {
+        let (all, mut segments) = (unit.durable().sessions().retained.clone(), Segments::default());
+        for (topic, entry) in &all {
+            segments.insert(topic);
             if let Some(at) = entry.expires() {
                 unit.set_timer(at, Timer::EndRetained(topic.clone()));
             }
         }
-        Self(retained)
+        Self { all, segments }
     }
 
     pub fn get(&self, topic: &str) -> Option<&Entry> {
-        self.0.get(topic)
+        self.all.get(topic)
     }
 
     pub fn topics(&self) -> impl ExactSizeIterator<Item = &Arc<str>> {
-        self.0.keys()
+        self.all.keys()
     }
 
     pub fn check_room(&self, epoch: &Epoch, head: &Head) -> Result<(), Refusal> {
         let limit = epoch.settings().limits.destinations;
-        if self.0.len() as u64 >= limit
+        if self.all.len() as u64 >= limit
             && head.is_to_be_retained()
             && head.body_kind != BodyKind::Empty
-            && !self.0.contains_key(&head.destination.name)
+            && !self.all.contains_key(&head.destination.name)
         {
             return Err(Refusal::OverLimit(format!(
                 "{limit} topics have a retained message; clear some or raise limits.destinations"
@@ -53,7 +58,7 @@ impl Retained {
     pub fn is_cleared_by(&self, head: &Head) -> bool {
         head.body_kind == BodyKind::Empty
             && head.is_to_be_retained()
-            && self.0.contains_key(&head.destination.name)
+            && self.all.contains_key(&head.destination.name)
             && matches!(Timetable::of(&head.properties), Ok(None))
     }
 
@@ -69,9 +74,14 @@ impl Retained {
     pub fn set(&mut self, unit: &mut Unit, topic: Arc<str>, entry: Option<Entry>) {
         unit.write(retain_record(&topic, entry));
         let before = match entry {
-            Some(entry) => self.0.insert(topic.clone(), entry),
-            None => self.0.remove(&topic),
+            Some(entry) => self.all.insert(topic.clone(), entry),
+            None => self.all.remove(&topic),
         };
+        match (before, entry) {
+            (None, Some(_)) => self.segments.insert(&topic),
+            (Some(_), None) => self.segments.remove(&topic),
+            _ => {}
+        }
         unit.cancel_timer(before.and_then(|before| before.expires()), Timer::EndRetained(topic.clone()));
         if let Some(at) = entry.and_then(|entry| entry.expires()) {
             unit.set_timer(at, Timer::EndRetained(topic));
@@ -80,15 +90,13 @@ impl Retained {
 
     /// Those that the filter covers and that have not expired, by topic.
     pub fn covered_by(&self, filter: &Destination, now: Timestamp) -> Vec<Entry> {
-        let plain = filter.name.split('.').take_while(|segment| !matches!(*segment, "*" | ">"));
-        let prefix = Vec::from_iter(plain).join(".");
-        let from_prefix = self.0.range::<str, _>((Bound::Included(&*prefix), Bound::Unbounded));
-        let candidates = from_prefix
-            .take(if filter.is_pattern() { usize::MAX } else { 1 })
-            .take_while(|(topic, _)| topic.starts_with(&prefix));
+        let topics = match self.segments.candidates(&filter.name) {
+            Some(candidates) => Vec::from_iter(candidates),
+            None => Vec::from_iter(self.all.keys()),
+        };
         let covered =
-            candidates.filter(|(topic, _)| covers(&filter.name, &Destination::topic(Arc::clone(topic))));
-        covered.map(|(_, &entry)| entry).filter(|entry| !entry.is_expired(now)).collect()
+            topics.into_iter().filter(|&topic| covers(&filter.name, &Destination::topic(topic.clone())));
+        covered.map(|topic| self.all[topic]).filter(|entry| !entry.is_expired(now)).collect()
     }
 }
 

@@ -1,19 +1,19 @@
 //! What the broker is short of, and who waits for it.
 //!
-//! Whoever is told to wait for something is woken when more of it comes: [`Room::has_grown`] is then true.
+//! Whoever is told to wait for something is woken when more of it comes: it is then part of the [`Growth`].
 
 use rustc_hash::FxHashSet;
 
 use crate::entry::QueueId;
 use crate::message::Home;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Shortage {
     Disk,
     /// Memory for the index of waiting messages.
     Index,
     /// A queue is at the limit of its policy.
-    Queue,
+    Queue(QueueId),
     /// The next batch is full. That passes in a moment.
     Log,
 }
@@ -24,7 +24,7 @@ impl Shortage {
         match self {
             Self::Disk => Some("low on disk"),
             Self::Index => Some("low on memory"),
-            Self::Queue => Some("a queue is at the limit of its policy"),
+            Self::Queue(_) => Some("a queue is at the limit of its policy"),
             Self::Log => None,
         }
     }
@@ -34,10 +34,16 @@ impl Shortage {
 pub struct Room {
     log_full: bool,
     scratch_full: bool,
-    awaits_log: bool,
-    awaits_index: bool,
-    awaited_queues: FxHashSet<QueueId>,
-    has_grown: bool,
+    awaited: FxHashSet<Shortage>,
+    growth: Growth,
+}
+
+/// What there is more of than when somebody last waited for it.
+#[derive(Debug, Default, PartialEq)]
+pub struct Growth {
+    pub of: Vec<Shortage>,
+    /// Something has changed that may let any held command go on.
+    pub of_anything: bool,
 }
 
 impl Room {
@@ -51,7 +57,8 @@ impl Room {
     pub fn set_pressure(&mut self, log_full: bool, scratch_full: bool) {
         self.log_full = log_full;
         self.scratch_full = scratch_full;
-        self.has_grown = true;
+        self.awaited.remove(&Shortage::Disk);
+        self.reconsider();
     }
 
     pub fn has_full_store(&self) -> bool {
@@ -60,39 +67,44 @@ impl Room {
 
     /// Somebody lacks this, and after that these `full` queues. A store that has room again says so by itself.
     pub fn wait(&mut self, shortage: Shortage, full: &[QueueId]) {
-        self.awaits_log |= shortage == Shortage::Log;
-        self.awaits_index |= shortage == Shortage::Index;
-        self.awaited_queues.extend(full);
+        self.awaited.insert(shortage);
+        self.awaited.extend(full.iter().copied().map(Shortage::Queue));
     }
 
-    pub fn is_awaited(&self, queue: QueueId) -> bool {
-        self.awaited_queues.contains(&queue)
+    pub fn is_awaited(&self, shortage: Shortage) -> bool {
+        self.awaited.contains(&shortage)
+    }
+
+    fn freed(&mut self, shortage: Shortage) {
+        if !self.awaited.is_empty() && self.awaited.remove(&shortage) {
+            self.growth.of.push(shortage);
+        }
     }
 
     pub fn log_freed(&mut self) {
-        self.has_grown |= std::mem::take(&mut self.awaits_log);
+        self.freed(Shortage::Log);
     }
 
     pub fn index_freed(&mut self) {
-        self.has_grown |= std::mem::take(&mut self.awaits_index);
+        self.freed(Shortage::Index);
     }
 
     pub fn queue_freed(&mut self, queue: QueueId) {
-        self.has_grown |= self.awaited_queues.remove(&queue);
+        self.freed(Shortage::Queue(queue));
     }
 
     /// Something else has changed that may let a held command go on.
     pub fn reconsider(&mut self) {
-        self.has_grown = true;
+        self.growth.of_anything = true;
     }
 
     pub fn has_grown(&self) -> bool {
-        self.has_grown
+        self.growth.of_anything || !self.growth.of.is_empty()
     }
 
     /// For the one who retries what is held.
-    pub fn take_growth(&mut self) -> bool {
-        std::mem::take(&mut self.has_grown)
+    pub fn take_growth(&mut self) -> Growth {
+        std::mem::take(&mut self.growth)
     }
 }
 
@@ -103,15 +115,15 @@ mod tests {
     #[test]
     fn only_room_that_somebody_awaits_causes_a_retry() {
         let mut room = Room::default();
-        room.wait(Shortage::Queue, &[QueueId(1)]);
+        room.wait(Shortage::Queue(QueueId(1)), &[]);
         room.queue_freed(QueueId(2));
         room.index_freed();
         room.log_freed();
-        assert!(!room.take_growth());
+        assert!(!room.has_grown());
 
         room.queue_freed(QueueId(1));
-        assert!(room.take_growth());
+        assert_eq!(room.take_growth().of, [Shortage::Queue(QueueId(1))]);
         room.queue_freed(QueueId(1));
-        assert!(!room.take_growth());
+        assert!(!room.has_grown());
     }
 }

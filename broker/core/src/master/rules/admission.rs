@@ -151,6 +151,19 @@ pub fn index_room(epoch: &Epoch, parts: &Parts) -> u64 {
     epoch.settings().limits.index_entries().saturating_sub(indexed)
 }
 
+/// A send of this size has just been held for the shortage. Returns from which size on others would be too.
+pub fn too_large(epoch: &Epoch, parts: &Parts, shortage: Shortage, is_forwarded: bool, size: usize) -> usize {
+    let takes_no_more = |id| {
+        parts.queues.get(id).is_some_and(|queue| queue.contents.total.messages >= queue.limit().0.messages)
+    };
+    match shortage {
+        Shortage::Log if epoch.log_has_room() => usize::MAX,
+        Shortage::Queue(id) if is_forwarded || !takes_no_more(id) => size,
+        Shortage::Disk => usize::MAX,
+        Shortage::Log | Shortage::Index | Shortage::Queue(_) => 0,
+    }
+}
+
 /// All retained messages that match a session's new filter are enqueued together, even if that passes the session's
 /// limit. The next filter may not take it further.
 pub fn admit_retained(epoch: &Epoch, parts: &Parts, session: QueueId, count: usize) -> Result<(), Refusal> {
@@ -369,7 +382,7 @@ fn shortage(
     let shortage = match () {
         () if parts.room.is_full(home) && !frees_disk() => Shortage::Disk,
         () if is_index_full => Shortage::Index,
-        () if !full.is_empty() => Shortage::Queue,
+        () if !full.is_empty() => Shortage::Queue(full[0]),
         () if is_log_busy => Shortage::Log,
         () => return None,
     };

@@ -164,8 +164,8 @@ pub fn message_ended(unit: &mut Unit, parts: &mut Parts, topics: Vec<Destination
 /// Tells a new listener what exists already.
 pub fn replay(unit: &mut Unit, parts: &mut Parts, key: ConsumerKey) {
     let consumer = &parts.consumers[key];
-    let own = consumer.credit.queues().iter().find(|&&id| parts.queues[id].is_fleeting_subscription());
-    let Some(&queue) = own else { return };
+    let own = consumer.credit.queues().find(|&id| parts.queues[id].is_fleeting_subscription());
+    let Some(queue) = own else { return };
     let topics = consumer.names.iter().filter_map(|name| name.name.strip_prefix(ADVISORY_PREFIX));
     let categories = BTreeSet::from_iter(topics.filter_map(|name| name.split('.').next()));
     let known = Vec::from_iter(categories.into_iter().flat_map(|category| existing(parts, category)));

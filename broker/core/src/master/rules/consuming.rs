@@ -141,7 +141,7 @@ pub fn install(
 pub fn remove(unit: &mut Unit, parts: &mut Parts, key: ConsumerKey, seen: Seen) {
     let departure = detach(unit, parts, key);
     if let Some(unsettled) = parts.consumers.remove(&mut parts.queues, key) {
-        settlement::take_back(unit, parts, unsettled, seen);
+        settlement::take_back(unit, parts, key.0, unsettled, seen);
     }
     see_off(unit, parts, departure);
 }
@@ -176,9 +176,7 @@ fn see_off(unit: &mut Unit, parts: &mut Parts, departure: Departure) {
         if departure.was_subscribed {
             parts.queues.renew_lease(id, unit.now());
         }
-        if parts.consumers.audience(id).is_none_or(|audience| audience.selections.is_empty()) {
-            parts.queues.clear_marks(unit, id);
-        }
+        settlement::clear_marks_if_deserted(unit, parts, id);
         if parts.consumers.is_attended(id) {
             subscriptions::outbid(unit, parts, id);
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::network::outbound;
-use super::{dead_letters, removal};
+use super::{dead_letters, shedding};
 use crate::entry::QueueId;
 use crate::job::Cause;
 use crate::master::epoch::{Epoch, SLICE, Unit};
@@ -16,19 +16,40 @@ const RETRY: Duration = Duration::from_millis(10);
 
 /// Gives each queue that is awake one slice of work. Each message is a unit of its own.
 pub fn run(epoch: &mut Epoch, parts: &mut Parts) {
+    // The queues that have waited for a consumer go before those that have only just woken.
+    for key in parts.queues.take_askers() {
+        let mut turns = 0;
+        while let Some(id) = parts.consumers.next_turn(key) {
+            turns += 1 + serve(epoch, parts, id);
+            if turns >= SLICE {
+                parts.queues.ask_for_turns(key);
+                break;
+            }
+        }
+    }
     for _ in 0..parts.queues.awake_count() {
         let Some(id) = parts.queues.next_awake() else { break };
-        let has_more = (0..SLICE).all(|_| {
-            let unit = &mut epoch.unit();
-            dispatch_one(unit, parts, id) || drop_one(unit, parts, id)
-        });
-        if has_more {
-            parts.queues.wake(id)
-        } else if !awaits_selector(parts, id) {
-            parts.queues.end_offers(epoch, id)
-        }
-        parts.consumers.serve_browsers(&mut epoch.unit(), &mut parts.queues, id);
+        serve(epoch, parts, id);
     }
+    parts.queues.release_abandoned(&mut epoch.unit());
+    shedding::make_room(&mut epoch.unit(), parts);
+}
+
+/// Returns how many messages it has dealt with.
+fn serve(epoch: &mut Epoch, parts: &mut Parts, id: QueueId) -> usize {
+    let gets_anywhere = |_: &usize| {
+        let unit = &mut epoch.unit();
+        dispatch_one(unit, parts, id) || drop_one(unit, parts, id)
+    };
+    let count = (0..SLICE).take_while(gets_anywhere).count();
+    if count == SLICE {
+        parts.queues.wake(id)
+    } else if !awaits_selector(parts, id) {
+        parts.queues.end_offers(epoch, id)
+    }
+    parts.consumers.give_turns(&parts.queues, id);
+    parts.consumers.serve_browsers(&mut epoch.unit(), &mut parts.queues, id);
+    count
 }
 
 /// Whether it got anywhere.
@@ -86,12 +107,7 @@ fn drop_one(unit: &mut Unit, parts: &mut Parts, id: QueueId) -> bool {
 /// Drops one message if the queue's policy says so.
 fn drop_oldest(unit: &mut Unit, parts: &mut Parts, id: QueueId) -> bool {
     let Some(entry) = parts.queues.over_policy_limit(unit, id) else { return false };
-    let queue = &parts.queues[id];
-    if queue.tally.counters.dropped == 0 {
-        tracing::warn!(destination = ?queue.destination.to_string(), "at its limit; dropping the oldest messages");
-    }
-    parts.queues.count(id, Count::Dropped, unit.now());
-    removal::remove(unit, parts, id, entry);
+    shedding::drop_message(unit, parts, id, entry, "it is at its limit");
     true
 }
 

@@ -30,6 +30,7 @@ pub mod removal;
 pub mod routing;
 pub mod sessions;
 pub mod settlement;
+pub mod shedding;
 pub mod stale_batches;
 pub mod subscriptions;
 pub mod temporaries;

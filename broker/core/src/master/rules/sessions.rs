@@ -16,6 +16,7 @@ use crate::master::parts::Parts;
 use crate::master::parts::consumers::{Consumer, Role};
 use crate::master::parts::network::interests::Demand;
 use crate::master::parts::queues::{Filter, Kind};
+use crate::master::parts::room::Shortage;
 use crate::master::parts::sessions::{Session, Subscribed, share_name, topic_of};
 use crate::session::{
     CONSUMER, Greeting, Qos, SESSION, SHARE, SessionCommand, SessionReply, Terms, Ticket, TopicFilter,
@@ -293,6 +294,9 @@ fn unsubscribe(unit: &mut Unit, parts: &mut Parts, id: QueueId, filter: TopicFil
                 parts.consumers.detach_from(&mut parts.queues, key, share, is_ending);
             }
         }
+    }
+    if parts.room.is_awaited(Shortage::Queue(id)) {
+        parts.room.reconsider();
     }
     destinations::withdraw_filter(unit, parts, removed);
     describe(unit, parts, id);

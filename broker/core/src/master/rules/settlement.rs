@@ -1,16 +1,18 @@
 //! How a delivered message leaves its queue, or comes back to it.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::dead_letters::dead_letter;
 use super::removal;
-use crate::command::{Outcome, Seen, Span};
+use crate::command::{ConnectionId, Outcome, Seen, Span};
 use crate::entry::{Position, QueueId};
 use crate::job::Cause;
-use crate::master::epoch::{Timer, Unit};
+use crate::master::epoch::{Answer, Epoch, SLICE, Timer, Unit};
 use crate::master::key::ConsumerKey;
 use crate::master::parts::Parts;
-use crate::master::parts::consumers::{Unsettled, Verdict};
+use crate::master::parts::consumers::{Held, Unsettled, Verdict};
+use crate::master::parts::settlements::Settlement;
 use crate::settings::Policy;
 
 /// Outside a transaction.
@@ -30,8 +32,56 @@ pub fn settle(unit: &mut Unit, parts: &mut Parts, key: ConsumerKey, span: Span, 
         None
     });
     let Some((taken, outcome)) = settled.flatten() else { return };
-    for held in taken {
+    conclude_all(unit, parts, key.0, taken, outcome);
+}
+
+/// What is more than a slice is left to [`go_on`].
+fn conclude_all(unit: &mut Unit, parts: &mut Parts, by: ConnectionId, taken: Vec<Held>, outcome: Outcome) {
+    let mut rest = taken.into_iter();
+    for held in rest.by_ref().take(SLICE) {
         conclude(unit, parts, held.queue, held.position, &outcome);
+    }
+    if rest.len() > 0 {
+        let mut queues = BTreeSet::new();
+        if !matches!(outcome, Outcome::Consumed(_)) {
+            queues.extend(
+                rest.as_slice().chunk_by(|one, next| one.queue == next.queue).map(|run| run[0].queue),
+            );
+        }
+        for &id in &queues {
+            parts.queues.begin_taking_back(id);
+        }
+        parts.settlements.push(Settlement { by, outcome, rest, queues });
+    }
+}
+
+pub fn can_go_on(epoch: &Epoch, parts: &Parts) -> bool {
+    !parts.settlements.is_empty() && !epoch.is_busy()
+}
+
+/// Deals with a slice of one large settlement. Each message is a unit of its own.
+pub fn go_on(epoch: &mut Epoch, parts: &mut Parts) {
+    let Some(mut settlement) = parts.settlements.pop() else { return };
+    for held in settlement.rest.by_ref().take(SLICE) {
+        conclude(&mut epoch.unit(), parts, held.queue, held.position, &settlement.outcome);
+    }
+    if settlement.rest.len() > 0 {
+        return parts.settlements.push(settlement);
+    }
+    let unit = &mut epoch.unit();
+    for id in settlement.queues {
+        parts.queues.taken_back(id);
+        clear_marks_if_deserted(unit, parts, id);
+    }
+    for request in parts.settlements.take_replies(settlement.by) {
+        unit.answer(settlement.by, request, Ok(Answer::Settled));
+    }
+}
+
+/// Without consumers, and with nothing out, a queue's entries say for themselves whether they were delivered.
+pub fn clear_marks_if_deserted(unit: &mut Unit, parts: &mut Parts, id: QueueId) {
+    if parts.consumers.audience(id).is_none_or(|audience| audience.selections.is_empty()) {
+        parts.queues.clear_marks(unit, id);
     }
 }
 
@@ -64,14 +114,14 @@ pub fn conclude(unit: &mut Unit, parts: &mut Parts, id: QueueId, position: Posit
 }
 
 /// Returns what a departing consumer held.
-pub fn take_back(unit: &mut Unit, parts: &mut Parts, unsettled: Unsettled, seen: Seen) {
-    for (held, verdict) in unsettled.into_returns(seen) {
+pub fn take_back(unit: &mut Unit, parts: &mut Parts, by: ConnectionId, unsettled: Unsettled, seen: Seen) {
+    for (verdict, held) in unsettled.into_returns(seen) {
         let outcome = match verdict {
             Verdict::Blamed => Outcome::Released,
             Verdict::Flagged => Outcome::Returned,
             Verdict::Untouched => Outcome::Untouched,
         };
-        conclude(unit, parts, held.queue, held.position, &outcome);
+        conclude_all(unit, parts, by, held, outcome);
     }
 }
 

@@ -9,6 +9,7 @@ use super::clients::Clients;
 use super::epoch::Epoch;
 use super::key::ConsumerKey;
 use super::parts::Parts;
+use super::parts::room::Shortage;
 use crate::bridge::{LinkStats, NetworkStats};
 use crate::command::ConnectionId;
 use crate::entry::{Position, QueueId, RANKS};
@@ -33,7 +34,7 @@ pub struct Survey<'a> {
 pub struct QueueKey(QueueId);
 
 impl Survey<'_> {
-    /// Costs the same whatever the broker holds, but for a look at each held send.
+    /// Costs the same whatever the broker holds.
     pub fn broker(self) -> BrokerStats {
         let Self { epoch, parts, clients } = self;
         let (now, prepared) = (epoch.now(), &epoch.durable().branches().prepared);
@@ -52,9 +53,10 @@ impl Survey<'_> {
             // Branches are numbered in the order that they were prepared.
             oldest_prepared: prepared.values().next().map(|branch| now.since(Timestamp(branch.since))),
             open_transactions: clients.transactions.iter().len().saturating_sub(prepared.len()) as u64,
-            held_sends: clients.lanes().held_sends(ConnectionId(0), ConnectionId(u64::MAX)),
+            held_sends: clients.lanes().held_sends(),
             index_bytes: (messages + schedules) * Limits::INDEX_BYTES_PER_MESSAGE,
             index_limit_bytes: epoch.settings().limits.index_bytes,
+            transaction_bytes: clients.transactions.bytes(),
             disk_full: parts.room.is_full(Home::Log) || parts.room.is_full(Home::Scratch),
         }
     }
@@ -100,7 +102,7 @@ impl Survey<'_> {
             max_messages: limit(queue.policy.max_messages, queue.declared_limit().messages),
             max_bytes: limit(queue.policy.max_bytes, queue.declared_limit().bytes),
             paused: queue.paused,
-            producers_held: parts.room.is_awaited(id) && !clients.lanes().is_empty(),
+            producers_held: parts.room.is_awaited(Shortage::Queue(id)) && !clients.lanes().is_empty(),
             obstacle: None,
         };
         Some(QueueStats { obstacle: obstacle(parts, id, &stats), ..stats })
@@ -160,7 +162,7 @@ impl Survey<'_> {
             producers: connection.producers.len() as u64,
             transactions: self.clients.transactions.count_of(id) as u64,
             unacked: consumers.map(|consumer| consumer.credit.unsettled.len() as u64).sum(),
-            held_sends: self.clients.lanes().held_sends(id, id),
+            held_sends: self.clients.lanes().held_sends_of(id),
         })
     }
 

@@ -3,6 +3,7 @@
 //! An open one is live state and has at least one member: it is undone when the last of those connections ends, and
 //! with the epoch. A prepared one has none, and lasts until it is committed or rolled back.
 
+mod budget;
 mod replays;
 mod transaction;
 
@@ -23,6 +24,7 @@ use crate::Refusal;
 use crate::command::{Client, ConnectionId, LaneId, Reply, Span, TransactionId, Xid};
 use crate::entry::Body;
 use crate::message::Head;
+use budget::Budget;
 use replays::{Beginning, Replays};
 
 /// XA itself allows 64. The broker remembers many XIDs after their connections have gone.
@@ -49,6 +51,8 @@ pub struct Transactions {
     by_connection: FxHashMap<ConnectionId, Membership>,
     last_local: u64,
     replays: Replays,
+    /// The sums of their costs.
+    budget: Budget,
     /// Those that have just been undone, each with the lanes in which it may have commands waiting.
     undone: Vec<(TransactionKey, Vec<(ConnectionId, LaneId)>)>,
 }
@@ -66,8 +70,11 @@ impl Transactions {
         let prepared = epoch.durable().branches().prepared.iter().map(|(&number, branch)| {
             (TransactionKey::Xa(branch.xid.clone()), Transaction::adopt(epoch, parts, number, branch))
         });
+        let (all, mut budget) = (BTreeMap::from_iter(prepared), Budget::default());
+        budget.charge(all.values().map(|branch| branch.cost).sum(), true);
         Self {
-            all: prepared.collect(),
+            all,
+            budget,
             by_connection: FxHashMap::default(),
             last_local: 0,
             replays: Replays::adopt(epoch),
@@ -85,6 +92,11 @@ impl Transactions {
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&TransactionKey, &Transaction)> {
         self.all.iter()
+    }
+
+    /// The memory that they take, or will while they commit.
+    pub fn bytes(&self) -> u64 {
+        self.budget.used()
     }
 
     pub fn count_of(&self, connection: ConnectionId) -> usize {
@@ -222,15 +234,43 @@ impl Transactions {
         Ok(Some(Uncommitted { is_xa: matches!(key, TransactionKey::Xa(_)), sent_to: &transaction.sent_to }))
     }
 
+    /// It fails if that takes the transactions past their budget, and its own is the largest.
     pub fn add_send(
         &mut self,
-        parts: &Parts,
+        unit: &mut Unit,
+        parts: &mut Parts,
         from: ConnectionId,
         key: &TransactionKey,
         (head, body): (Head, Body),
         targets: &[Target],
-    ) {
-        self.open(key).expect("the send has just been checked").add_send(parts, from, head, body, targets);
+    ) -> Result<(), Refusal> {
+        let transaction = self.open(key).expect("the send has just been checked");
+        let before = transaction.cost;
+        transaction.add_send(parts, from, head, body, targets);
+        let added = transaction.cost - before;
+        self.budget.charge(added, false);
+        while let Some(reason) = self.budget.excess(&unit.settings().limits) {
+            if self.fail_largest(unit, parts, &reason) == *key {
+                return Err(Refusal::OverLimit(reason));
+            }
+        }
+        Ok(())
+    }
+
+    fn fail_largest(&mut self, unit: &mut Unit, parts: &mut Parts, reason: &str) -> TransactionKey {
+        let open = self.all.iter_mut().filter(|(_, transaction)| transaction.prepared.is_none());
+        let (key, largest) = open.max_by_key(|(_, it)| it.cost).expect("what is charged has a transaction");
+        let client = largest.members.first().map(|&member| &parts.connections[member].client.address);
+        tracing::warn!(client = ?client.map_or("", String::as_str), "a transaction fails: {reason}");
+        self.budget.refund(largest.cost, false);
+        largest.drop_sends(unit);
+        let key = key.clone();
+        self.doom(unit, parts, &key, reason.to_owned());
+        key
+    }
+
+    fn take(&mut self, key: &TransactionKey) -> Option<Transaction> {
+        self.all.remove(key).inspect(|gone| self.budget.refund(gone.cost, gone.prepared.is_some()))
     }
 
     pub fn acknowledge(
@@ -280,7 +320,7 @@ impl Transactions {
     /// Commits or undoes a transaction that may end so, and remembers the outcome of a branch.
     pub fn end(&mut self, unit: &mut Unit, parts: &mut Parts, key: &TransactionKey, commit: bool) {
         self.release_members(key);
-        let Some(transaction) = self.all.remove(key) else { return };
+        let Some(transaction) = self.take(key) else { return };
         if let TransactionKey::Xa(xid) = key {
             self.replays.resolve(unit, xid, transaction.prepared, commit);
         }
@@ -335,6 +375,10 @@ impl Transactions {
                 self.get(&key).is_none() && self.replays.outcome_for(client, xid) == Some(false);
             return if was_given_up { Err(given_up()) } else { Ok(Reply::Prepared { read_only: false }) };
         }
+        let has_sent = self.get(&key).is_some_and(|transaction| transaction.cost > 0);
+        if let Some(reason) = self.budget.obstacle_to_prepare(&unit.settings().limits).filter(|_| has_sent) {
+            self.doom(unit, parts, &key, reason);
+        }
         self.fail_if_doomed(unit, parts, &key)?;
         let transaction = self.get(&key).ok_or(Refusal::UnknownTransaction)?;
         if transaction.prepared.is_some() {
@@ -344,6 +388,9 @@ impl Transactions {
         if read_only {
             self.end(unit, parts, &key, true);
         } else {
+            let cost = transaction.cost;
+            self.budget.refund(cost, false);
+            self.budget.charge(cost, true);
             self.release_members(&key);
             self.replays.prepared(xid);
             self.open(&key).expect("it has just been found").prepare(unit, parts, xid);
@@ -411,7 +458,7 @@ impl Transactions {
                         "one of the connections that worked in it was lost".to_owned(),
                     );
                 }
-            } else if let Some(transaction) = self.all.remove(&key) {
+            } else if let Some(transaction) = self.take(&key) {
                 self.undo(unit, parts, key, transaction);
             }
         }
@@ -422,7 +469,7 @@ impl Transactions {
         for key in self.by_connection.get(&id).map(|membership| membership.open.clone()).unwrap_or_default() {
             let Some(user) = Permissions::of(unit, parts, id) else { return };
             if let Err(refusal) =
-                self.all[&key].sends.iter().try_for_each(|(_, head, _)| user.may_still_send(head))
+                self.all[&key].sends.iter().try_for_each(|sent| user.may_still_send(&sent.head()))
             {
                 self.doom(unit, parts, &key, refusal.to_string());
             }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use crate::Refusal;
 use crate::audit::Stamp;
 use crate::command::{ConnectionId, LaneId, Outcome, Xid};
-use crate::durable::Branch;
+use crate::durable::{Branch, Sent};
 use crate::entry::{Body, Position, QueueId};
 use crate::master::epoch::{Epoch, Unit};
 use crate::master::key::ConsumerKey;
@@ -21,6 +21,11 @@ use crate::master::rules::{publishing, settlement};
 use crate::message::{Head, Home};
 use crate::settings::Limits;
 
+/// What a send takes beside its head: its place here, among the staged bodies, and in the commit's records.
+const SEND_BYTES: u64 = 192;
+/// What each copy of it takes during the commit, on its way through the log.
+const COPY_BYTES: u64 = 128;
+
 /// Only [`Transactions`](super::Transactions) can change one.
 #[derive(Default)]
 pub struct Transaction {
@@ -30,8 +35,9 @@ pub struct Transaction {
     pub lanes: Vec<(ConnectionId, LaneId)>,
     /// The user who began it; empty without logins.
     pub owner: String,
-    /// Each with its sender, for `noLocal`.
-    pub sends: Vec<(Body, Head, Option<String>)>,
+    pub sends: Vec<Sent>,
+    /// The memory that those take, and will take while it commits.
+    pub cost: u64,
     /// What it has sent to queues that refuse when full.
     pub sent_to: BTreeMap<QueueId, Amount>,
     /// Its number in durable state.
@@ -60,7 +66,8 @@ impl Transaction {
             }
         }
         let Branch { owner, sends, settlements, .. } = branch.clone();
-        Self { owner, sends, inherited: settlements, prepared: Some(number), ..Self::default() }
+        let cost = sends.iter().map(|sent| SEND_BYTES + sent.head_bytes() + COPY_BYTES).sum();
+        Self { owner, sends, cost, inherited: settlements, prepared: Some(number), ..Self::default() }
     }
 
     pub fn settlements(&self) -> impl Iterator<Item = (QueueId, Position)> {
@@ -94,7 +101,9 @@ impl Transaction {
         targets: &[Target],
     ) {
         self.bytes += u64::from(body.size);
-        self.sends.push((body, head, Some(parts.connections[from].sender.to_string())));
+        let sent = Sent::new(body, head, Some(parts.connections[from].sender.clone()));
+        self.cost += SEND_BYTES + sent.head_bytes() + COPY_BYTES * targets.len() as u64;
+        self.sends.push(sent);
         for target in targets.iter().filter(|target| parts.queues[target.queue].refuses_when_full()) {
             *self.sent_to.entry(target.queue).or_default() += Amount::of(body.size);
         }
@@ -129,8 +138,8 @@ impl Transaction {
 
     /// The bodies of a prepared branch are kept by its own records.
     fn unstage(&self, unit: &mut Unit) {
-        for &(body, ..) in self.sends.iter().filter(|_| self.prepared.is_none()) {
-            unit.unstage(body);
+        for sent in self.sends.iter().filter(|_| self.prepared.is_none()) {
+            unit.unstage(sent.body);
         }
     }
 
@@ -143,7 +152,8 @@ impl Transaction {
         for (queue, position) in self.settlements() {
             settlement::conclude(unit, parts, queue, position, &Outcome::Consumed(None));
         }
-        for (body, head, sender) in self.sends {
+        for sent in self.sends {
+            let (head, Sent { body, sender, .. }) = (sent.head(), sent);
             if parts.duplicates.is_resend(unit, &head, &self.owner) {
                 parts.duplicates.count_dropped();
                 unit.release(body);
@@ -156,12 +166,17 @@ impl Transaction {
         }
     }
 
-    /// What it has acknowledged stays with its consumer if that is still there, and has failed otherwise.
-    pub fn undo(self, unit: &mut Unit, parts: &mut Parts) {
+    pub fn drop_sends(&mut self, unit: &mut Unit) {
         self.unstage(unit);
-        for (body, ..) in self.sends {
-            unit.release(body);
+        for sent in std::mem::take(&mut self.sends) {
+            unit.release(sent.body);
         }
+        self.cost = 0;
+    }
+
+    /// What it has acknowledged stays with its consumer if that is still there, and has failed otherwise.
+    pub fn undo(mut self, unit: &mut Unit, parts: &mut Parts) {
+        self.drop_sends(unit);
         let mut failed = self.inherited;
         for (consumer, taken) in self.acknowledged {
             if parts.consumers.get(consumer).is_some() {

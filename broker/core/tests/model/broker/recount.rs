@@ -38,6 +38,7 @@ impl Broker {
                 open_transactions: count(self.transactions.iter().filter(|it| !it.is_prepared)),
                 prepared_transactions: count(self.transactions.iter().filter(|it| it.is_prepared)),
                 held_sends: count(self.waiting.iter().filter(|it| it.is_send())),
+                is_budget_used: self.transactions.iter().any(|it| !it.sends.is_empty()),
                 duplicates_dropped: self.duplicates_dropped,
                 tally: self.tally,
             },

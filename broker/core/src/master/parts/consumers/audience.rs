@@ -22,6 +22,8 @@ pub struct Audience {
     pub selections: Vec<Selection>,
     /// Each has one member.
     pub browsers: Vec<Selection>,
+    /// Those of its consumers that have other queues too, or may get some.
+    pub wide: Vec<ConsumerKey>,
     /// The sum of its consumers' prefetches, each at least 1.
     pub window: u64,
     /// Consumers that asked to be the only one, by priority and then by age.
@@ -139,6 +141,7 @@ impl Audience {
         }
         self.exclusives.retain(|member| member.key != key);
         self.last_served.take_if(|last| *last == key);
+        self.wide.retain(|&other| other != key);
         let freed = self.groups.disown(key);
         self.reconsider(freed);
     }

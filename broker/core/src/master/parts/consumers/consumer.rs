@@ -84,6 +84,15 @@ impl Consumer {
         if let Role::Proxy(proxy) = &self.role { Some(proxy) } else { None }
     }
 
+    /// Whether it may take from several queues, each of which waits for its room.
+    pub(super) fn is_wide(&self) -> bool {
+        match self.role {
+            Role::Subscriber => self.names.len() > 1 || self.watches().next().is_some(),
+            Role::Session => true,
+            _ => false,
+        }
+    }
+
     /// Whether it gets less than it has asked for, and may need prompting to acknowledge.
     pub(super) fn is_capped(&self) -> bool {
         self.credit.asked > self.credit.cap && self.lane().is_none()

@@ -99,8 +99,8 @@ impl Consumers {
         let Some(before) = self.get(key).map(Consumer::share_of_window) else { return };
         self.change(queues, key, change);
         let consumer = &self.all[&key];
-        for id in consumer.credit.queues() {
-            if let Some(audience) = self.audiences.get_mut(id) {
+        for id in consumer.credit.queues().take_while(|_| consumer.share_of_window() != before) {
+            if let Some(audience) = self.audiences.get_mut(&id) {
                 audience.window = audience.window - before + consumer.share_of_window();
             }
         }
@@ -135,7 +135,7 @@ impl Consumers {
 
     pub fn end_pull(&mut self, unit: &mut Unit, queues: &mut Queues, key: ConsumerKey) {
         let Some(Consumer { credit, .. }) = self.get(key) else { return };
-        if !credit.active || credit.queues().iter().any(|&id| self.is_searching(queues, id)) {
+        if !credit.active || credit.has_turns() || credit.queues().any(|id| self.is_searching(queues, id)) {
             return self.pull(unit, queues, key, Some(PULL_EXTENSION));
         }
         // A client that asked for a prefetch keeps its own time.

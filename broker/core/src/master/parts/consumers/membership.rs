@@ -17,6 +17,9 @@ impl Consumers {
         if consumer.proxy().is_none() {
             self.by_connection.entry(key.0).or_default().insert(key.1);
         }
+        if consumer.is_wide() {
+            consumer.credit.make_wide(key);
+        }
         if let Some(lane) = consumer.lane() {
             self.change_lane(queues, key.0, lane, |window| window.join(key.1));
             let throttled = self.shared_windows.is_full(key.0, lane);
@@ -45,6 +48,7 @@ impl Consumers {
                 Selection::new(number, selector, bound_for, queues.cursor_at_first_ready(unit, id));
             audience.attach(key, priority, selection, consumer.subscription.exclusive || takes_turns);
         }
+        audience.wide.extend(consumer.credit.is_wide().then_some(key));
         audience.window += consumer.share_of_window();
         consumer.is_retired = false;
         consumer.credit.add_queue(queues, id);
@@ -141,7 +145,7 @@ impl Consumers {
     pub(super) fn end_browse_if_done(&self, unit: &mut Unit, key: ConsumerKey) {
         if self
             .get(key)
-            .is_some_and(|it| it.is_browser() && it.credit.active && it.credit.queues().is_empty())
+            .is_some_and(|it| it.is_browser() && it.credit.active && it.credit.queues().len() == 0)
         {
             unit.tell(key.0, Event::Nothing(key.1));
         }
@@ -183,7 +187,7 @@ mod tests {
         assert_eq!([consumers.window(a), consumers.window(b)], [11, 10]);
 
         consumers.forget_queue(unit, b);
-        assert_eq!((consumers.count(b), consumers[both].credit.queues()), (0, &[a].into()));
+        assert_eq!((consumers.count(b), Vec::from_iter(consumers[both].credit.queues())), (0, vec![a]));
         assert_eq!(consumers.detach(unit, &mut queues, both).queues, [a]);
         assert_eq!((Vec::from_iter(consumers.of_queue(a)), consumers.window(a)), (vec![one], 1));
         consumers.detach(unit, &mut queues, one);

@@ -6,6 +6,7 @@
 mod audience;
 mod consumer;
 mod credit;
+mod deliveries;
 mod flow;
 mod groups;
 mod membership;
@@ -14,15 +15,16 @@ mod selection;
 mod shared_windows;
 mod unsettled;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::ops::Index;
 
 use rustc_hash::FxHashMap;
 
 pub use audience::{Audience, Offer};
 pub use consumer::{Consumer, Proxy, Role};
+pub use deliveries::Held;
 pub use selection::Selection;
-pub use unsettled::{Held, Unsettled, Verdict};
+pub use unsettled::{Unsettled, Verdict};
 
 use super::network::transfers::Transfers;
 use super::queues::Queues;
@@ -51,7 +53,7 @@ pub struct Consumers {
 /// What a consumer had that has been taken off its queues.
 #[derive(Default)]
 pub struct Departure {
-    pub queues: VecDeque<QueueId>,
+    pub queues: Vec<QueueId>,
     pub interests: Vec<u64>,
     /// It counted as a consumer of those queues.
     pub was_subscribed: bool,

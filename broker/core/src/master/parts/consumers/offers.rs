@@ -64,13 +64,32 @@ impl Consumers {
             }
             return None;
         }
-        let view = queues.get(id).filter(|queue| !queue.paused)?.contents.view(unit.durable().queue(id));
+        let view = queues
+            .get(id)
+            .filter(|queue| !queue.paused && !queue.is_taking_back())?
+            .contents
+            .view(unit.durable().queue(id));
         let mut scans = Vec::new();
         let offer = audience.next_offer(id, view, |key| self.all[&key].has_room(id, transfers), &mut scans);
         for scan in scans {
             unit.start_job(scan);
         }
         offer
+    }
+
+    /// The queue has been dispatched. If it has messages left, it waits for those of its wide consumers that have no room.
+    pub fn give_turns(&mut self, queues: &Queues, id: QueueId) {
+        let has_messages = queues.get(id).is_some_and(|queue| queue.contents.ready().messages > 0);
+        for key in self.audiences.get(&id).iter().filter(|_| has_messages).flat_map(|it| &it.wide) {
+            if let Some(consumer) = self.all.get_mut(key) {
+                consumer.credit.give_turn(id);
+            }
+        }
+    }
+
+    /// The next queue that has been waiting for this wide consumer, if that has room.
+    pub fn next_turn(&mut self, key: ConsumerKey) -> Option<QueueId> {
+        self.all.get_mut(&key)?.credit.next_turn()
     }
 
     /// The consumers that the offer came from do not get its message.

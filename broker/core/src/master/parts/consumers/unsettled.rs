@@ -1,19 +1,12 @@
 //! The messages that one consumer holds, in the order they were delivered to it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::deliveries::{Deliveries, Held};
 use crate::command::{Seen, Span};
 use crate::entry::{Position, QueueId};
 use crate::{Sequence, Timestamp};
-
-#[derive(Clone, Copy, Debug)]
-pub struct Held {
-    pub queue: QueueId,
-    pub position: Position,
-    /// Counts the consumer's deliveries.
-    serial: u64,
-}
 
 /// A span that transactions have acknowledged, one after another, although it does not match.
 #[derive(Clone, Copy)]
@@ -25,7 +18,7 @@ pub struct FailedClaim {
 
 #[derive(Default)]
 pub struct Unsettled {
-    list: VecDeque<Held>,
+    list: Deliveries,
     /// By serial, the deliveries that unfinished transactions have acknowledged. They are not in `list`.
     claimed: BTreeMap<u64, Held>,
     /// Set if the latest acknowledgement in a transaction did not match.
@@ -34,13 +27,15 @@ pub struct Unsettled {
     deliveries_last_asked: u64,
     /// The application has had the deliveries with lower serials. They take no room in the window.
     seen_below: u64,
+    /// How many of those are in `list`.
+    seen: usize,
     /// The latest delivery that has been taken out again.
     latest_taken: Option<Held>,
 }
 
 impl Unsettled {
     pub fn push(&mut self, queue: QueueId, position: Position) {
-        self.list.push_back(Held { queue, position, serial: self.deliveries });
+        self.list.push(Held { queue, position, serial: self.deliveries });
         self.deliveries += 1;
     }
 
@@ -66,51 +61,44 @@ impl Unsettled {
         std::mem::replace(&mut self.deliveries_last_asked, self.deliveries) != self.deliveries
     }
 
-    fn count_below(&self, serial: u64) -> usize {
-        match self.list.front() {
-            Some(first) if first.serial < serial => self.list.partition_point(|held| held.serial < serial),
-            _ => 0,
-        }
-    }
-
     /// How many take room in the prefetch window.
     pub fn unseen(&self) -> usize {
-        self.list.len() - self.count_below(self.seen_below)
-    }
-
-    /// Looks where acknowledgements usually fall: at the front, or where the application has got to.
-    fn find(&self, sequence: Sequence) -> Option<usize> {
-        let is_wanted = |&index: &usize| self.list[index].position.sequence() == sequence;
-        let seen = self.count_below(self.seen_below);
-        (0..seen.min(1)).chain(seen.saturating_sub(1)..self.list.len()).chain(0..seen).find(is_wanted)
+        self.list.len() - self.seen
     }
 
     /// The serial of a delivery that is held or claimed.
     fn serial_of(&self, sequence: Sequence) -> Option<u64> {
         let claimed = || self.claimed.iter().find(|(_, held)| held.position.sequence() == sequence);
-        self.find(sequence).map(|index| self.list[index].serial).or_else(|| Some(*claimed()?.0))
+        self.list.serial_of(sequence).or_else(|| Some(*claimed()?.0))
     }
 
-    /// The indices of the deliveries that the span takes, if it matches.
-    fn locate(&self, span: Span) -> Option<Range<usize>> {
+    /// The serials that the span covers, if it matches.
+    fn locate(&self, span: Span) -> Option<Range<u64>> {
         let (first, last, count) = match span {
-            Span::One(sequence) => return self.find(sequence).map(|index| index..index + 1),
+            Span::One(sequence) => return self.list.serial_of(sequence).map(|serial| serial..serial + 1),
             Span::Range { first, last, count } => (first, self.serial_of(last)?, count),
         };
         let first = first.map_or(Some(0), |first| self.serial_of(first)).filter(|&first| first <= last)?;
-        let taken = self.count_below(first)..self.count_below(last + 1);
-        let Some(count) = count else { return Some(taken) };
+        let serials = first..last + 1;
+        let Some(count) = count else { return Some(serials) };
         // A client's next branch names the messages of its prepared one again, but before its own. A claimed
         // message anywhere else has been given to the application twice.
-        let first_taken = self.list.range(taken.clone()).next()?.serial;
+        let first_taken = self.list.range(serials.clone()).next()?.serial;
         let is_in_order = self.claimed.range(first_taken..=last).next().is_none();
-        let covered = self.claimed.range(first..first_taken).count() + taken.len();
-        (is_in_order && covered == count as usize).then_some(taken)
+        let covered =
+            self.claimed.range(first..first_taken).count() + self.list.range(serials.clone()).count();
+        (is_in_order && covered == count as usize).then_some(serials)
+    }
+
+    fn remove(&mut self, serials: Range<u64>) -> Vec<Held> {
+        let removed = self.list.take(serials);
+        self.seen -= removed.partition_point(|held| held.serial < self.seen_below);
+        removed
     }
 
     /// `None`, and no change, unless the span matches.
     pub fn take(&mut self, span: Span) -> Option<Vec<Held>> {
-        let taken: Vec<_> = self.list.drain(self.locate(span)?).collect();
+        let taken = self.remove(self.locate(span)?);
         self.latest_taken =
             self.latest_taken.into_iter().chain(taken.last().copied()).max_by_key(|held| held.serial);
         Some(taken)
@@ -146,48 +134,46 @@ impl Unsettled {
     /// of its buffer, so only the oldest `count` deliveries can be among those.
     pub fn take_dropped(&mut self, span: Span) -> Vec<Held> {
         let Span::Range { first, last, count: Some(count) } = span else { return Vec::new() };
-        let oldest = self.list.len().min(count as usize);
-        if let Some(end) = self.find(last).filter(|&end| end < oldest) {
-            return self.list.drain(..=end).collect();
+        let oldest = Vec::from_iter(self.list.iter().take(count as usize).copied());
+        if let Some(end) = oldest.iter().find(|held| held.position.sequence() == last) {
+            return self.remove(0..end.serial + 1);
         }
         let named = first.unwrap_or_default()..=last;
-        let (dropped, kept): (Vec<_>, Vec<_>) =
-            self.list.drain(..oldest).partition(|held| named.contains(&held.position.sequence()));
-        for held in kept.into_iter().rev() {
-            self.list.push_front(held);
-        }
-        dropped
+        let dropped = oldest.iter().filter(|held| named.contains(&held.position.sequence()));
+        dropped.flat_map(|held| self.remove(held.serial..held.serial + 1)).collect()
     }
 
-    fn end_of(&self, span: Span) -> Option<usize> {
+    /// The serial that follows the span's end.
+    fn end_of(&self, span: Span) -> Option<u64> {
         let (Span::One(last) | Span::Range { last, .. }) = span;
-        self.find(last)
+        Some(self.list.serial_of(last)? + 1)
+    }
+
+    fn see_below(&mut self, serial: u64) {
+        self.seen += self.list.range(self.seen_below..serial).count();
+        self.seen_below = self.seen_below.max(serial);
     }
 
     pub fn mark_seen(&mut self, span: Span) {
-        if let Some(index) = self.end_of(span) {
-            self.seen_below = self.seen_below.max(self.list[index].serial + 1);
-        }
+        self.see_below(self.end_of(span).unwrap_or(0));
     }
 
     /// Forgets everything up to the span's end.
     pub fn drop_through(&mut self, span: Span) {
-        if let Some(index) = self.end_of(span) {
-            self.list.drain(..=index);
-        }
+        self.remove(0..self.end_of(span).unwrap_or(0));
     }
 
     /// Puts back what a rolled-back transaction had taken. The client redelivers it from its own buffer.
     pub fn restore(&mut self, taken: Vec<Held>) {
-        self.seen_below = taken.iter().map(|held| held.serial + 1).fold(self.seen_below, u64::max);
+        self.see_below(taken.iter().map(|held| held.serial + 1).max().unwrap_or(0));
         self.forget_claims(&taken);
-        self.list.extend(taken);
-        self.list.make_contiguous().sort_by_key(|held| held.serial);
+        self.seen += taken.len();
+        self.list.put_back(taken);
     }
 
-    /// Everything, each with what is held against it.
-    pub fn into_returns(self, seen: Seen) -> impl Iterator<Item = (Held, Verdict)> {
-        let after_oldest = self.list.front().map_or(0, |oldest| oldest.serial + 1);
+    /// Everything, in runs that have the same held against them.
+    pub fn into_returns(mut self, seen: Seen) -> [(Verdict, Vec<Held>); 3] {
+        let after_oldest = self.list.iter().next().map_or(0, |oldest| oldest.serial + 1);
         let (blamed_below, flagged_below) = match seen {
             Seen::None => (self.seen_below, 0),
             Seen::Through(last) => (self.seen_below.max(self.serial_after(last)), 0),
@@ -199,11 +185,8 @@ impl Unsettled {
             Seen::Unlikely => (self.seen_below, u64::MAX),
             Seen::Interrupted => (0, u64::MAX),
         };
-        self.list.into_iter().map(move |held| match held.serial {
-            serial if serial < blamed_below => (held, Verdict::Blamed),
-            serial if serial < flagged_below => (held, Verdict::Flagged),
-            _ => (held, Verdict::Untouched),
-        })
+        [(Verdict::Blamed, blamed_below), (Verdict::Flagged, flagged_below), (Verdict::Untouched, u64::MAX)]
+            .map(|(verdict, end)| (verdict, self.list.take(0..end)))
     }
 
     /// The serial that follows the delivery of this number, or 0 if all that is held came later.

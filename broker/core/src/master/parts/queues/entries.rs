@@ -206,6 +206,18 @@ impl Queues {
         let queue = self.all.get_mut(&id).filter(|queue| !queue.lookahead.is_awaited())?;
         let (limit, when_full) = queue.limit();
         (when_full == WhenFull::DropOldest && queue.contents.ready().exceeds(limit)).then_some(())?;
+        self.oldest_ready(epoch, id)
+    }
+
+    /// Of the subscriptions that may shed and that are `wanted`, the one with the most ready.
+    pub fn furthest_behind(&mut self, wanted: impl Fn(&Queue) -> bool) -> Option<QueueId> {
+        let ready = |id: &QueueId| self.all[id].contents.ready().messages;
+        self.lagging.retain(|id| ready(id) > 0 && self.all[id].may_shed());
+        self.lagging.iter().copied().filter(|id| wanted(&self.all[id])).max_by_key(ready)
+    }
+
+    pub fn oldest_ready(&mut self, epoch: &Epoch, id: QueueId) -> Option<Entry> {
+        let queue = self.all.get_mut(&id)?;
         queue.sweeper.peek_oldest(queue.contents.view(epoch.durable().queue(id)))
     }
 

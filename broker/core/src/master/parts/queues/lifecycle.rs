@@ -6,8 +6,8 @@ use ferrymq_proto::record::{self as pb, record::Kind as Record};
 
 use super::contents::Contents;
 use super::{Declaration, Filter, Kind, Queue, Queues};
-use crate::entry::QueueId;
-use crate::master::epoch::{Timer, Unit};
+use crate::entry::{Position, QueueId};
+use crate::master::epoch::{SLICE, Timer, Unit};
 use crate::settings::Settings;
 use crate::topology::QueueOptions;
 use crate::{Destination, Timestamp};
@@ -74,18 +74,31 @@ impl Queues {
     }
 
     pub fn delete(&mut self, unit: &mut Unit, id: QueueId) -> Option<Queue> {
-        let queue = *self.all.remove(&id)?;
+        let mut queue = *self.all.remove(&id)?;
+        self.lagging.remove(&id);
         self.names.remove(id, &queue, &unit.settings().virtual_topics);
         self.messages -= queue.contents.total.messages;
         unit.cancel_timer(queue.expiry_timer, Timer::Expire(id));
         unit.cancel_timer(queue.declaration().and_then(|it| it.lease_timer), Timer::ReviewLease(id));
-        for entry in queue.contents.transient.freeze().entries() {
-            unit.release_entry(entry);
-        }
+        self.abandoned.push(std::mem::take(&mut queue.contents.transient));
+        self.release_abandoned(unit);
         if queue.durable {
             unit.write(Record::DeleteQueue(id.0));
         }
         Some(queue)
+    }
+
+    /// Releases a slice of the bodies that deleted queues held.
+    pub fn release_abandoned(&mut self, unit: &mut Unit) {
+        let Some(backlog) = self.abandoned.last_mut() else { return };
+        for _ in 0..SLICE {
+            let first = backlog.first_from(Position(0)).map(|entry| entry.position);
+            let Some(entry) = first.and_then(|position| backlog.remove(position)) else {
+                self.abandoned.pop();
+                return;
+            };
+            unit.release_entry(&entry);
+        }
     }
 
     /// Gives options to a durable queue that has had none.
@@ -119,7 +132,9 @@ impl Queues {
 
     pub fn remove_topic(&mut self, id: QueueId, topic: &str) {
         let Some(filter) = self.filter_mut(id) else { return };
-        filter.topics.retain(|other| *other.name != *topic);
+        if let Ok(at) = filter.topics.binary_search_by(|other| (*other.name).cmp(topic)) {
+            filter.topics.remove(at);
+        }
         self.names.by_topic.remove(topic, id);
     }
 

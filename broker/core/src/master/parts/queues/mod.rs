@@ -15,7 +15,7 @@ mod offers;
 mod queue;
 mod tally;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::Index;
 
 use rustc_hash::FxHashMap;
@@ -27,10 +27,12 @@ pub use filter::{Filter, SubscriptionName, name_of};
 pub use queue::{Kind, Queue};
 pub use tally::{Count, Meter, Tally};
 
+use crate::backlog::Backlog;
 use crate::command::ConnectionId;
 use crate::destination::pattern_matches;
 use crate::entry::QueueId;
 use crate::master::epoch::Epoch;
+use crate::master::key::ConsumerKey;
 use crate::settings::Settings;
 use crate::topology::QueueOptions;
 use crate::{Destination, Refusal};
@@ -43,6 +45,12 @@ pub struct Queues {
     names: Names,
     /// Those that may have something to dispatch.
     awake: VecDeque<QueueId>,
+    /// Consumers of many queues that have gained room.
+    askers: Vec<ConsumerKey>,
+    /// The live entries of deleted queues, whose bodies have yet to be released.
+    abandoned: Vec<Backlog>,
+    /// Subscriptions that may drop messages, and had some ready when dispatch last left them.
+    lagging: BTreeSet<QueueId>,
     /// In all queues.
     messages: u64,
     /// The whole broker's, which outlasts the queues and leaves out advisories.

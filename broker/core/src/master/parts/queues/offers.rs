@@ -5,6 +5,7 @@ use crate::Sequence;
 use crate::command::{ConsumerId, Delivery};
 use crate::entry::{Entry, Position, QueueId};
 use crate::master::epoch::{Epoch, Unit};
+use crate::master::key::ConsumerKey;
 use crate::message::Locator;
 
 impl Queues {
@@ -13,6 +14,34 @@ impl Queues {
         queue.awake = true;
         // A client must hear of a temporary destination before it gets a message that names it.
         if queue.destination.is_advisory() { self.awake.push_front(id) } else { self.awake.push_back(id) }
+    }
+
+    /// Has dispatch serve the consumer from the queues that wait for it.
+    pub fn ask_for_turns(&mut self, consumer: ConsumerKey) {
+        self.askers.push(consumer);
+    }
+
+    pub fn take_askers(&mut self) -> Vec<ConsumerKey> {
+        std::mem::take(&mut self.askers)
+    }
+
+    pub fn has_work(&self) -> bool {
+        !(self.awake.is_empty() && self.askers.is_empty() && self.abandoned.is_empty())
+    }
+
+    /// Nothing is delivered from the queue until as many calls of [`Self::taken_back`], so that nothing overtakes the
+    /// messages that are coming back.
+    pub fn begin_taking_back(&mut self, id: QueueId) {
+        if let Some(queue) = self.all.get_mut(&id) {
+            queue.returns += 1;
+        }
+    }
+
+    pub fn taken_back(&mut self, id: QueueId) {
+        if let Some(queue) = self.all.get_mut(&id) {
+            queue.returns -= 1;
+        }
+        self.wake(id);
     }
 
     pub fn awake_count(&self) -> usize {
@@ -98,6 +127,9 @@ impl Queues {
     /// Dispatch has done what it could, so what is ready has had its first offer.
     pub fn end_offers(&mut self, epoch: &Epoch, id: QueueId) {
         let Some(queue) = self.all.get_mut(&id).filter(|queue| !queue.lookahead.is_awaited()) else { return };
+        if queue.contents.ready().messages > 0 && queue.may_shed() {
+            self.lagging.insert(id);
+        }
         if let Kind::Declared(declaration) = &mut queue.kind {
             let hidden_from = Sequence(queue.contents.view(None).horizon().0.saturating_add(1));
             declaration.offered_below = epoch.next_sequence().min(hidden_from);

@@ -41,6 +41,8 @@ pub struct Queue {
     pub(super) sweeper: Cursor,
     pub(super) expiry_timer: Option<Timestamp>,
     pub(super) awake: bool,
+    /// How many large sets of held messages are on their way back to it.
+    pub(super) returns: u32,
 }
 
 impl Queue {
@@ -58,6 +60,7 @@ impl Queue {
             sweeper: Cursor::default(),
             expiry_timer: None,
             awake: false,
+            returns: 0,
         }
     }
 
@@ -139,6 +142,15 @@ impl Queue {
 
     /// Whether dispatch has yet to look at it, or has stopped at a mark that is not durable yet.
     pub fn awaits_dispatch(&self) -> bool {
-        self.awake || self.lookahead.is_awaited()
+        self.awake || self.lookahead.is_awaited() || self.is_taking_back()
+    }
+
+    pub fn is_taking_back(&self) -> bool {
+        self.returns > 0
+    }
+
+    /// Whether its oldest messages give way when the broker is short of room.
+    pub fn may_shed(&self) -> bool {
+        self.is_fleeting_subscription() && self.policy.slow_subscriber == WhenFull::DropOldest
     }
 }

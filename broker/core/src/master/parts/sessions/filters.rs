@@ -1,16 +1,17 @@
 //! What one session takes: its own filters, which lead to its queue, and shared ones, whose queues it consumes from.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use crate::Destination;
-use crate::session::{Qos, TopicFilter, covers};
+use crate::session::{Qos, TopicFilter, is_hidden, starts_with_wildcard};
+use crate::trie::Trie;
+use crate::{Destination, DestinationKind};
 
 #[derive(Default)]
 pub struct Filters {
     /// By topic.
     own: BTreeMap<String, Subscribed>,
-    /// The topics in `own` that have wildcards.
-    patterns: BTreeSet<String>,
+    /// What those in `own` that have wildcards offer.
+    patterns: Trie<Grant>,
     /// By the name of the share.
     shared: BTreeMap<String, Subscribed>,
 }
@@ -19,6 +20,22 @@ pub struct Subscribed {
     pub filter: TopicFilter,
     /// The id under which the network knows of it.
     pub interest: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Grant {
+    qos: Qos,
+    no_local: bool,
+    retain_as_published: bool,
+    starts_with_wildcard: bool,
+}
+
+impl From<&TopicFilter> for Grant {
+    fn from(filter: &TopicFilter) -> Self {
+        let &TopicFilter { no_local, retain_as_published, .. } = filter;
+        let starts_with_wildcard = starts_with_wildcard(&filter.topic);
+        Self { qos: filter.qos(), no_local, retain_as_published, starts_with_wildcard }
+    }
 }
 
 pub fn share_name(filter: &TopicFilter) -> Option<String> {
@@ -64,25 +81,31 @@ impl Filters {
         if let Some(name) = share_name(filter) {
             return self.shared.insert(name, subscribed);
         }
-        self.patterns.extend(topic_of(filter).is_pattern().then(|| filter.topic.clone()));
-        self.own.insert(filter.topic.clone(), subscribed)
+        let replaced = self.remove(filter);
+        if topic_of(filter).is_pattern() {
+            self.patterns.insert(&filter.topic, filter.into());
+        }
+        self.own.insert(filter.topic.clone(), subscribed);
+        replaced
     }
 
     pub fn remove(&mut self, filter: &TopicFilter) -> Option<Subscribed> {
         if let Some(name) = share_name(filter) {
             return self.shared.remove(&name);
         }
-        self.patterns.remove(&filter.topic);
-        self.own.remove(&filter.topic)
+        self.own
+            .remove(&filter.topic)
+            .inspect(|gone| self.patterns.remove(&filter.topic, (&gone.filter).into()))
     }
 
     /// The best that any of its own filters offers, and whether one of them wants the retain flag.
     pub fn offer(&self, topic: &Destination, is_own_message: bool) -> Option<(Qos, bool)> {
-        let names = [&*topic.name].into_iter().chain(self.patterns.iter().map(String::as_str));
-        let matching = names.filter(|name| covers(name, topic)).filter_map(|name| self.own.get(name));
+        let exact = self.own.get(&*topic.name).map(|subscribed| Grant::from(&subscribed.filter));
+        let matching = exact.into_iter().chain(self.patterns.matching(&topic.name));
         matching
-            .filter(|it| !(is_own_message && it.filter.no_local))
-            .map(|it| (it.filter.qos(), it.filter.retain_as_published))
+            .filter(|_| topic.kind == DestinationKind::Topic)
+            .filter(|it| !((is_own_message && it.no_local) || (it.starts_with_wildcard && is_hidden(topic))))
+            .map(|it| (it.qos, it.retain_as_published))
             .reduce(|one, other| (one.0.max(other.0), one.1 || other.1))
     }
 }

@@ -134,7 +134,7 @@ pub fn may_go_on_consuming(user: Permissions, from: ConnectionId) -> Result<(), 
     user.parts.consumers.of_connection(from).try_for_each(|key| {
         let consumer = &user.parts.consumers[key];
         consumer.names.iter().filter(|_| consumer.announced).try_for_each(|name| user.may_read(name))?;
-        consumer.credit.queues().iter().try_for_each(|&queue| user.may_take_from(queue))
+        consumer.credit.queues().try_for_each(|queue| user.may_take_from(queue))
     })
 }
 
