@@ -31,6 +31,10 @@ const FAREWELL: Duration = Duration::from_secs(1);
 const STOP_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long a broker that has failed waits for the log to say that the fault is its own.
 const BLAME_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a master's core may take no step. A step takes milliseconds.
+const STALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a master whose core has stalled tries to hand over in order.
+const STALLED_HAND_OVER: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -46,6 +50,10 @@ pub enum Error {
         "gave up stopping in order after {STOP_TIMEOUT:?}; nothing confirmed is lost, but check the disk"
     )]
     StopTimeout,
+    #[error(
+        "the broker took no step for {STALL_TIMEOUT:?}, so this node has made way for another; start it again"
+    )]
+    Stalled,
 }
 
 /// The log runs `apart`, so that its heartbeats do not wait behind clients' messages.
@@ -123,12 +131,20 @@ pub async fn run(
     let seen = view.clone();
     tokio::spawn(systemd.clone().show_role(config.node.clone(), move || seen.master()));
 
+    let has_standbys = !matches!(log, Mastership::Standalone(_));
+    let watchdog = AbortOnDropHandle::new(apart.spawn(watch(broker.clone(), has_standbys)));
+
     // Leaving this closes the client ports, so whoever reconnects from now on goes straight to another node.
     tokio::select! {
         error = log.failed() => return Err(error.into()),
         error = failure(&mut core) => {
             // A damaged store fails the broker too, and the log has the remedy and files to put away.
             return Err(timeout(BLAME_TIMEOUT, log.failed()).await.map_or(error, Error::from));
+        }
+        Ok(()) = watchdog => {
+            // The stalled core may hold the only thread that drives this runtime's timers.
+            let _ = apart.spawn(async move { timeout(STALLED_HAND_OVER, log.hand_over()).await }).await;
+            return Err(Error::Stalled);
         }
         error = listening => return Err(error.into()),
         () = stop.cancelled() => {}
@@ -142,6 +158,17 @@ pub async fn run(
     timeout(STOP_TIMEOUT, stopping).await.map_err(|_| Error::StopTimeout)??;
     info!("stopped");
     Ok(())
+}
+
+/// Resolves if the core stalls and another node could serve. Only the end of this process then frees its clients.
+async fn watch(broker: Broker, has_standbys: bool) {
+    loop {
+        broker.stalled(STALL_TIMEOUT).await;
+        tracing::error!("the broker has taken no step for {STALL_TIMEOUT:?}");
+        if has_standbys {
+            return;
+        }
+    }
 }
 
 /// Resolves if the broker fails. It ends well only after its log has, and then the log says why.

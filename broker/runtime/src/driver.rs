@@ -23,6 +23,7 @@ use tokio::time::Instant;
 use crate::desk::Reply;
 use crate::link::Outlet;
 use crate::reader::Reader;
+use crate::watchdog::Pulse;
 use crate::{BrokerError, Input};
 
 const INPUTS_PER_STEP: usize = 1024;
@@ -45,6 +46,7 @@ pub(crate) struct Driver {
     retired: bool,
     effects: Vec<Effect>,
     pub commit_seconds: Histogram,
+    pub pulse: Pulse,
     pub level: watch::Sender<FormatLevel>,
 }
 
@@ -104,6 +106,7 @@ impl Driver {
             retired: false,
             effects: Vec::new(),
             commit_seconds: ferrymq_store::latency_histogram(),
+            pulse: Pulse::default(),
             level: watch::Sender::default(),
         }
     }
@@ -127,6 +130,7 @@ impl Driver {
                 () = &mut alarm, if deadline.is_some() => deadline = None,
                 () = tokio::task::yield_now(), if deadline.is_some_and(|at| at <= wall_clock(&self.host)) => {}
             }
+            self.pulse.beat();
             let room = INPUTS_PER_STEP - inputs.len();
             inputs.extend(std::iter::from_fn(|| mailbox.try_recv().ok()).take(room));
             // Read after the inputs have arrived, so that nothing counts as sent before it was.

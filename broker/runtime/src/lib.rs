@@ -3,6 +3,7 @@
 //! Gateways get a [`Link`] for each connection. Message bodies are read and decoded on the link's side, and jobs
 //! run beside the core, so the core's task never waits for a disk or a socket.
 
+mod conversion;
 mod desk;
 mod driver;
 mod link;
@@ -10,6 +11,7 @@ mod logins;
 mod reader;
 mod survey;
 mod users;
+mod watchdog;
 
 use std::sync::Arc;
 
@@ -27,6 +29,7 @@ use ferrymq_store::Scratch;
 use prometheus_client::metrics::histogram::Histogram;
 use tokio::sync::{mpsc, oneshot, watch};
 
+pub use conversion::converting;
 pub use desk::{Desk, DeskError, Search, Underway};
 pub use link::{Closed, Commands, Events, Link, RelayWatch};
 pub use logins::{Credentials, LoggedIn, LoginRefused, Logins};
@@ -71,6 +74,7 @@ pub struct Broker {
     certified: Option<Arc<str>>,
     relay: Option<Arc<dyn RelayWatch>>,
     commit_seconds: Histogram,
+    pulse: watchdog::Pulse,
     scratch: Scratch,
 }
 
@@ -106,6 +110,7 @@ impl Broker {
             certified: None,
             relay: None,
             commit_seconds,
+            pulse: driver.pulse.clone(),
             scratch,
         };
         (broker, driver.run(events, inputs))

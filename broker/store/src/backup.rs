@@ -24,7 +24,10 @@ use crate::store::Store;
 
 const MAGIC: &[u8] = b"FERRYMQ backup 1\n";
 const MAGIC_WITHOUT_VERSION: &[u8] = b"FERRYMQ backup ";
-const FRAME_BYTES_MAX: u64 = 64 << 20;
+/// A longer frame is taken for damage, unless the backup's head announces that much.
+const FRAME_BYTES: u64 = 64 << 20;
+/// A frame holds a whole body, and one that amends a message may be as large as the largest message.
+const FRAME_BYTES_MAX: u64 = (1 << 30) + FRAME_BYTES;
 const CHECKPOINT_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Where a running broker keeps what a backup needs.
@@ -148,6 +151,7 @@ pub struct Reader<R> {
 struct Input<R> {
     bytes: R,
     offset: u64,
+    frame_bytes_max: u64,
     hash: Box<Xxh3>,
 }
 
@@ -165,10 +169,10 @@ impl<R: Read> Input<R> {
         let (altered, mut bytes) = (ReadError::Altered { offset: self.offset }, Vec::new());
         if self.take(FRAME_HEADER_BYTES as u64, &mut bytes)? {
             let length = u64::from((&bytes[4..]).get_u32_le());
-            if length > FRAME_BYTES_MAX {
+            if length > self.frame_bytes_max {
                 return Err(altered);
             }
-            bytes.reserve_exact(length as usize);
+            bytes.reserve_exact(length.min(FRAME_BYTES) as usize);
             if self.take(length, &mut bytes)? {
                 return parse_frame::<pb::BackupChunk>(bytes.into())
                     .and_then(|chunk| chunk.kind)
@@ -181,7 +185,8 @@ impl<R: Read> Input<R> {
 
 impl<R: Read> Reader<R> {
     pub fn open(bytes: R) -> Result<Self, ReadError> {
-        let (mut input, mut magic) = (Input { bytes, offset: 0, hash: Box::default() }, Vec::new());
+        let mut input = Input { bytes, offset: 0, frame_bytes_max: FRAME_BYTES, hash: Box::default() };
+        let mut magic = Vec::new();
         input.take(MAGIC.len() as u64, &mut magic)?;
         if !MAGIC.starts_with(&magic) {
             let is_ours = magic.starts_with(MAGIC_WITHOUT_VERSION) && !magic.ends_with(b"\r");
@@ -190,6 +195,7 @@ impl<R: Read> Reader<R> {
         let Chunk::Head(pb::BackupHead { broker_name, began_ms, bytes }) = input.chunk()? else {
             return Err(ReadError::Altered { offset: MAGIC.len() as u64 });
         };
+        input.frame_bytes_max = bytes.saturating_add(FRAME_BYTES).min(FRAME_BYTES_MAX);
         let began = SystemTime::UNIX_EPOCH + Duration::from_millis(began_ms);
         Ok(Self { input, head: Head { broker_name, began, bytes } })
     }
@@ -227,5 +233,25 @@ impl<R: Read> Reader<R> {
                 return Ok(Err(error));
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_body_larger_than_the_usual_frame_is_read_back() {
+        let bytes = FRAME_BYTES + 1;
+        let piece = Piece::Bodies(vec![(BodyId(1), vec![0; bytes as usize].into())]);
+        let contents = Contents { bytes, pieces: stream::iter([Ok(piece)]).boxed() };
+        let backup = encode("b".into(), SystemTime::UNIX_EPOCH, contents).collect::<Vec<_>>().await.concat();
+        let mut sizes = Vec::new();
+        let count = |size, _: &[_]| {
+            sizes.push(size);
+            io::Result::Ok(())
+        };
+        Reader::open(&backup[..]).unwrap().verify(count).unwrap().unwrap();
+        assert_eq!(sizes, [bytes]);
     }
 }

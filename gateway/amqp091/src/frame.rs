@@ -11,7 +11,7 @@ use amq_protocol::protocol::{AMQPClass, BasicProperties, parse_class};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
 use crate::exception::{Code, Exception, MethodId};
-use crate::nesting;
+use crate::{nesting, omission};
 
 pub(crate) const PROTOCOL_HEADER: [u8; 8] = *b"AMQP\0\0\x09\x01";
 pub(crate) const FRAME_BYTES_MIN: usize = 4096;
@@ -122,8 +122,18 @@ impl Output {
     }
 
     pub fn content(&mut self, channel: u16, properties: BasicProperties, body: &[u8]) {
+        let start = self.bytes.len();
         let header = AMQPContentHeader { class_id: BASIC_CLASS, body_size: body.len() as u64, properties };
-        self.push(&AMQPFrame::Header(channel, header));
+        let frame = AMQPFrame::Header(channel, header);
+        self.push(&frame);
+        let excess = (self.bytes.len() - start).saturating_sub(self.frame_bytes_max);
+        if excess > 0
+            && let AMQPFrame::Header(_, mut header) = frame
+        {
+            self.bytes.truncate(start);
+            header.properties = omission::shorten(header.properties, excess);
+            self.push(&AMQPFrame::Header(channel, header));
+        }
         let pieces = body.chunks(self.frame_bytes_max - OVERHEAD_BYTES);
         self.bytes.reserve(body.len() + pieces.len() * OVERHEAD_BYTES);
         for piece in pieces {
@@ -242,6 +252,32 @@ mod tests {
         for frame in carriers(&nested(2)) {
             assert!((0..frame.len()).all(|length| read(&frame[..length]) == Ok(None)));
         }
+    }
+
+    #[test]
+    fn a_content_header_loses_its_largest_headers_until_it_fits() {
+        let written = |sizes: &[usize], frame_bytes_max| {
+            let mut headers = FieldTable::default();
+            for (number, &size) in sizes.iter().enumerate() {
+                headers.insert(number.to_string().into(), AMQPValue::LongString("x".repeat(size).into()));
+            }
+            let mut output = Output { frame_bytes_max, ..Output::new() };
+            output.content(1, BasicProperties::default().with_priority(3).with_headers(headers), b"");
+            assert!(output.bytes.len() <= frame_bytes_max, "{sizes:?}");
+            let Payload::Header(header) = read(&output.bytes).unwrap().unwrap().payload else { panic!() };
+            assert_eq!(*header.properties.priority(), Some(3));
+            header.properties.headers().clone().unwrap().inner().clone()
+        };
+        let kept = written(&[10, 100_000, 60_000, 70_000], FRAME_BYTES_MAX);
+        assert_eq!(
+            Vec::from_iter(kept.keys().map(|name| name.as_str())),
+            ["0", "2", "3", "x-omitted-headers"]
+        );
+        assert_eq!(kept["x-omitted-headers"], AMQPValue::LongLongInt(1));
+        for size in 4000..4200 {
+            written(&[size, 1], FRAME_BYTES_MIN);
+        }
+        assert!(written(&[0; 5000], FRAME_BYTES_MIN).len() > 300);
     }
 
     #[test]

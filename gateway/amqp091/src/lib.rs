@@ -10,6 +10,7 @@ mod frame;
 mod handshake;
 mod message;
 mod nesting;
+mod omission;
 mod session;
 mod table;
 

@@ -10,7 +10,8 @@ use amq_protocol::protocol::BasicProperties;
 use amq_protocol::protocol::basic::{Publish, gen_properties, parse_properties};
 use amq_protocol::types::{AMQPValue, FieldTable, ShortString};
 use bytes::Bytes;
-use ferrymq_core::message::{BodyKind, Content, Extras, Head, Message, MessageId, Properties, Route, Value};
+use ferrymq_broker::converting;
+use ferrymq_core::message::{BodyKind, Extras, Flat, Head, Message, MessageId, Properties, Route, Value};
 use ferrymq_core::{Destination, DestinationKind, Timestamp};
 
 use crate::arguments::MILLIS_MAX;
@@ -238,14 +239,12 @@ pub(crate) fn to_wire_message(
 
 /// The properties and the body of a message that came by another protocol.
 fn translated(message: &Message, now: Timestamp, bytes_max: usize) -> (BasicProperties, Bytes) {
-    let json = |value: Value| (Some("application/json"), value.into_json().to_string().into());
-    let (content_type, body) = match message.content(bytes_max) {
-        Ok(Content::Empty) => (None, Bytes::new()),
-        Ok(Content::Text(text)) => (Some("text/plain"), text.into()),
-        Ok(Content::Bytes(bytes)) => (Some("application/octet-stream"), bytes),
-        Ok(Content::Map(entries)) => json(Value::Map(entries)),
-        Ok(Content::Stream(values)) => json(Value::List(values)),
-        Ok(Content::Object(bytes)) => (Some("application/x-java-serialized-object"), bytes),
+    let (content_type, body) = match converting(message, || message.flat(bytes_max)) {
+        Ok(Flat::Empty) => (None, Bytes::new()),
+        Ok(Flat::Text(text)) => (Some("text/plain"), text),
+        Ok(Flat::Bytes(bytes)) => (Some("application/octet-stream"), bytes),
+        Ok(Flat::Json(text)) => (Some("application/json"), text),
+        Ok(Flat::Object(bytes)) => (Some("application/x-java-serialized-object"), bytes),
         Err(_) => (Some("application/x-ferrymq-unreadable"), message.body.clone()),
     };
     let head = &message.head;

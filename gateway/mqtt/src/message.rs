@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use ferrymq_core::message::{BodyEncoding, BodyKind, Content, Extras, Head, Message, MessageId, Value};
+use ferrymq_core::message::{BodyEncoding, BodyKind, Extras, Flat, Head, Message, MessageId, Value};
 use ferrymq_core::session::{QOS_PROPERTY, RETAIN_PROPERTY};
 use ferrymq_core::{DestinationKind, Timestamp};
 use mqtt_proto::v5::{PacketType, Publish, PublishProperties, UserProperty};
@@ -105,14 +105,12 @@ pub(crate) fn is_costly(message: &Message) -> bool {
 ///
 /// `None` if MQTT cannot name its topic, as may be so with one that an operator has imported.
 pub fn to_publish(message: &Message, with_properties: bool, bytes_max: usize) -> Option<Publish> {
-    let json = |value: Value| (value.into_json().to_string().into(), true, Some("application/json"));
-    let (payload, is_text, content_type) = match message.content(bytes_max) {
-        Ok(Content::Empty) => (Bytes::new(), false, None),
-        Ok(Content::Text(text)) => (text.into(), true, None),
-        Ok(Content::Bytes(bytes)) => (bytes, false, None),
-        Ok(Content::Map(entries)) => json(Value::Map(entries)),
-        Ok(Content::Stream(values)) => json(Value::List(values)),
-        Ok(Content::Object(bytes)) => (bytes, false, Some("application/x-java-serialized-object")),
+    let (payload, is_text, content_type) = match message.flat(bytes_max) {
+        Ok(Flat::Empty) => (Bytes::new(), false, None),
+        Ok(Flat::Text(text)) => (text, true, None),
+        Ok(Flat::Bytes(bytes)) => (bytes, false, None),
+        Ok(Flat::Json(text)) => (text, true, Some("application/json")),
+        Ok(Flat::Object(bytes)) => (bytes, false, Some("application/x-java-serialized-object")),
         Err(_) => (message.body.clone(), false, Some("application/x-ferrymq-unreadable")),
     };
     let head = &message.head;

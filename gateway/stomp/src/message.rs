@@ -4,7 +4,7 @@ use std::str::FromStr;
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use ferrymq_core::message::{BodyEncoding, BodyKind, Content, Head, Message, MessageId, Properties, Value};
+use ferrymq_core::message::{BodyEncoding, BodyKind, Flat, Head, Message, MessageId, Properties, Value};
 use ferrymq_core::{Refusal, Timestamp};
 
 use crate::codec::{Frame, Verb};
@@ -105,16 +105,13 @@ impl Plain {
 
     /// A compressed body is inflated no further than `bytes_max`.
     pub fn of(message: Message, bytes_max: usize) -> Self {
-        let json =
-            |value: Value| (Bytes::from(value.into_json().to_string()), true, Some("application/json"));
         let mut fault = None;
-        let (body, is_text, content_type) = match message.content(bytes_max) {
-            Ok(Content::Empty) => (Bytes::new(), true, None),
-            Ok(Content::Text(text)) => (text.into(), true, None),
-            Ok(Content::Bytes(bytes)) => (bytes, false, None),
-            Ok(Content::Map(entries)) => json(Value::Map(entries)),
-            Ok(Content::Stream(values)) => json(Value::List(values)),
-            Ok(Content::Object(bytes)) => (bytes, false, Some("application/x-java-serialized-object")),
+        let (body, is_text, content_type) = match message.flat(bytes_max) {
+            Ok(Flat::Empty) => (Bytes::new(), true, None),
+            Ok(Flat::Text(text)) => (text, true, None),
+            Ok(Flat::Bytes(bytes)) => (bytes, false, None),
+            Ok(Flat::Json(text)) => (text, true, Some("application/json")),
+            Ok(Flat::Object(bytes)) => (bytes, false, Some("application/x-java-serialized-object")),
             Err(error) => {
                 fault = Some(error.to_string());
                 (message.body, false, None)

@@ -20,6 +20,7 @@ mod metrics;
 mod network;
 mod openapi;
 mod overview;
+mod pending;
 mod queues;
 mod routing;
 mod server;

@@ -13,6 +13,12 @@ use utoipa_axum::routes;
 use super::{Routes, View, cluster, levels};
 use crate::mastership::Standing;
 
+const STALLED: &str = "the broker has stalled\n";
+
+pub(super) fn is_probe(path: &str) -> bool {
+    matches!(path, "/healthz" | "/readyz")
+}
+
 pub(super) fn routes(routes: Routes) -> Routes {
     routes.here(routes!(health)).here(routes!(ready)).here(routes!(status))
 }
@@ -22,10 +28,16 @@ pub(super) fn raft_status(view: &View) -> Option<raft::Status> {
 }
 
 /// Whether the process works.
-#[utoipa::path(get, path = "/healthz", tag = "node",
-    responses((status = 200, description = "It does, during recovery too.", body = String)))]
-async fn health() -> &'static str {
-    "ok\n"
+#[utoipa::path(get, path = "/healthz", tag = "node", responses(
+    (status = 200, description = "It does, during recovery too.", body = String),
+    (status = 503, description = "It is master, and has stalled.", body = String),
+))]
+async fn health(State(view): State<Arc<View>>) -> (StatusCode, &'static str) {
+    if view.broker.is_stalled() {
+        (StatusCode::SERVICE_UNAVAILABLE, STALLED)
+    } else {
+        (StatusCode::OK, "ok\n")
+    }
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -43,6 +55,8 @@ struct Readiness {
 async fn ready(State(view): State<Arc<View>>, Query(asked): Query<Readiness>) -> (StatusCode, &'static str) {
     let obstacle = if view.master().is_none() {
         "no master is known\n"
+    } else if view.broker.is_stalled() {
+        STALLED
     } else if !view.clients.is_accepting() {
         "this node takes no clients\n"
     } else if raft_status(&view).is_some_and(|raft| raft.master_out_of_reach) {

@@ -1,5 +1,8 @@
 //! The HTTP routes, on masters, standbys and nodes without a master.
 
+use std::io::Write;
+use std::net::TcpStream;
+
 use ferrymq_tests::{Cluster, wait_until};
 use serde_json::{Value, json};
 
@@ -26,6 +29,36 @@ fn a_standalone_node_is_its_own_master_and_a_voter() {
     assert_eq!(status, json!(["test", "a", "master", "a", "none", null, node.pid()]));
     assert_eq!(["/healthz", "/readyz", "/readyz?voter"].map(|path| node.get(path).0), [200; 3]);
     assert_eq!(["/nothing", "/readyz?votre"].map(|path| node.get(path).0), [404, 400]);
+}
+
+#[test]
+fn idle_and_slow_callers_keep_out_neither_probes_nor_requests() {
+    let cluster = Cluster::standalone();
+    let node = cluster.master();
+    let address = node.http_url().replace("http://", "");
+    let crowd = |start: &str| {
+        let connect = |_| {
+            let mut stream = TcpStream::connect(&address).unwrap();
+            stream.write_all(start.as_bytes()).unwrap();
+            stream
+        };
+        Vec::from_iter((0..300).map(connect))
+    };
+    let unfinished = |path| format!("POST {path} HTTP/1.1\r\nHost: {address}\r\nContent-Length: 9\r\n\r\n");
+    for start in ["", "GET /healthz HT", &unfinished("/healthz"), &unfinished("/api/v1/queues")] {
+        let _crowd = crowd(start);
+        assert_eq!(
+            ["/healthz", "/readyz", "/api/v1/queues"].map(|path| node.get(path).0),
+            [200; 3],
+            "{start}"
+        );
+    }
+
+    let imports = crowd(&unfinished("/api/v1/messages/import?queue=q"));
+    wait_until("the imports to reach the limit", || node.get("/api/v1/queues").0 == 503);
+    assert_eq!(["/healthz", "/readyz"].map(|path| node.get(path).0), [200; 2]);
+    drop(imports);
+    wait_until("their places to be free", || node.get("/api/v1/queues").0 == 200);
 }
 
 #[test]

@@ -118,8 +118,8 @@ impl Sweep {
                 }
             },
         };
-        let cargo = if listed.durable {
-            let amended = replayed || listed.locator.amendments.iter().any(Option::is_some);
+        let amended = replayed || listed.locator.amendments.iter().any(Option::is_some);
+        let cargo = if listed.durable && (!amended || message.head_fits_amendment(listed.locator.size)) {
             Cargo::Reference { head: Box::new(message.head), amended }
         } else {
             Cargo::Copy(Box::new(Envelope::seal(message)))

@@ -15,7 +15,7 @@ pub struct Rerouting {
     /// Where it is held meanwhile. A refused message has never been in its queue.
     pub held: Option<(QueueId, Position)>,
     pub body: Body,
-    /// Whether the body stays where it is in the log, and only the head is new.
+    /// Whether the body may stay where it is in the log, and only the head is new.
     pub by_reference: bool,
     /// Set by reading.
     pub rewritten: Option<Rewritten>,
@@ -79,7 +79,7 @@ impl Rerouting {
     /// Runs off the core's thread.
     pub fn feed(&mut self, mut message: Message) {
         self.record_in(&mut message);
-        self.rewritten = Some(match self.by_reference {
+        self.rewritten = Some(match self.by_reference && message.head_fits_amendment(self.body.size) {
             true => Rewritten::Head(Box::new(message.head)),
             false => Rewritten::Copy(Box::new(Envelope::seal(message))),
         });

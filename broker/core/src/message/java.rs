@@ -38,10 +38,16 @@ pub enum JavaError {
     TooDeep,
     #[error("there are more than {VALUES_MAX} values")]
     TooMany,
+    #[error("its text is malformed, and mending it could pass the broker's limit on a message")]
+    TooMuchText,
 }
 
 pub fn decode_map(bytes: &Bytes) -> Result<Properties, JavaError> {
-    if bytes.is_empty() { Ok(Properties::default()) } else { Reader::new(bytes).map(0) }
+    decode_map_within(bytes, usize::MAX)
+}
+
+pub(super) fn decode_map_within(bytes: &Bytes, text_bytes_max: usize) -> Result<Properties, JavaError> {
+    if bytes.is_empty() { Ok(Properties::default()) } else { Reader::new(bytes, text_bytes_max).map(0) }
 }
 
 pub fn encode_map(properties: &Properties) -> Bytes {
@@ -50,8 +56,8 @@ pub fn encode_map(properties: &Properties) -> Bytes {
     output.into()
 }
 
-pub(super) fn decode_stream(bytes: &Bytes) -> Result<Vec<Value>, JavaError> {
-    let mut reader = Reader::new(bytes);
+pub(super) fn decode_stream(bytes: &Bytes, text_bytes_max: usize) -> Result<Vec<Value>, JavaError> {
+    let mut reader = Reader::new(bytes, text_bytes_max);
     std::iter::from_fn(|| (!reader.rest.is_empty()).then(|| reader.value(0))).collect()
 }
 
@@ -62,11 +68,11 @@ pub(super) fn encode_stream(values: &[Value]) -> Bytes {
 }
 
 /// The body of a text message. `None` is Java's null.
-pub(super) fn decode_text(bytes: &Bytes) -> Result<Option<String>, JavaError> {
+pub(super) fn decode_text(bytes: &Bytes, text_bytes_max: usize) -> Result<Option<String>, JavaError> {
     if bytes.is_empty() {
         return Ok(None);
     }
-    let mut reader = Reader::new(bytes);
+    let mut reader = Reader::new(bytes, text_bytes_max);
     usize::try_from(i32::from_be_bytes(reader.fixed()?)).ok().map(|length| reader.text(length)).transpose()
 }
 
@@ -94,11 +100,13 @@ struct Reader<'a> {
     whole: &'a Bytes,
     rest: &'a [u8],
     values: usize,
+    /// How much more text may be decoded.
+    text_room: usize,
 }
 
 impl<'a> Reader<'a> {
-    fn new(whole: &'a Bytes) -> Self {
-        Self { whole, rest: whole, values: 0 }
+    fn new(whole: &'a Bytes, text_room: usize) -> Self {
+        Self { whole, rest: whole, values: 0, text_room }
     }
 
     fn take(&mut self, length: usize) -> Result<&'a [u8], JavaError> {
@@ -111,7 +119,15 @@ impl<'a> Reader<'a> {
 
     /// Half a surrogate pair, which Java allows and Rust does not, becomes U+FFFD.
     fn text(&mut self, length: usize) -> Result<String, JavaError> {
-        Ok(simd_cesu8::mutf8::decode_lossy(self.take(length)?).into_owned())
+        let bytes = self.take(length)?;
+        // Only malformed text grows, and at most to three times its size.
+        let text = if length.saturating_mul(3) <= self.text_room {
+            simd_cesu8::mutf8::decode_lossy(bytes)
+        } else {
+            simd_cesu8::mutf8::decode(bytes).map_err(|_| JavaError::TooMuchText)?
+        };
+        self.text_room = self.text_room.saturating_sub(text.len());
+        Ok(text.into_owned())
     }
 
     fn short_text(&mut self) -> Result<String, JavaError> {

@@ -4,6 +4,7 @@
 mod amendment;
 mod convert;
 pub mod java;
+mod json;
 mod model;
 mod natural;
 mod stored;
@@ -14,7 +15,7 @@ pub use model::{
     BodyEncoding, BodyKind, ConnectionNotice, ConsumerNotice, Extras, Head, Message, MessageId, Notice,
     ProducerNotice, Route, Subject,
 };
-pub use natural::{Content, ContentError};
+pub use natural::{Content, ContentError, Flat};
 pub(crate) use stored::PIECE_BYTES;
-pub use stored::{Envelope, FormatError, Home, Locator};
+pub use stored::{Envelope, FormatError, HEAD_BYTES_MAX, Home, Locator};
 pub use value::{Properties, VALUE_DEPTH_MAX, Value};

@@ -25,6 +25,23 @@ pub enum Content {
     Object(Bytes),
 }
 
+/// A body for a protocol that has only text and bytes.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Flat {
+    Empty,
+    Text(Bytes),
+    Bytes(Bytes),
+    /// A map or a stream.
+    Json(Bytes),
+    /// In Java's serialization.
+    Object(Bytes),
+}
+
+/// Deflating shrinks nothing by more than this factor.
+const DEFLATE_RATIO_MAX: usize = 1032;
+/// Converting a body of up to this size takes about a millisecond.
+const QUICK_BYTES: usize = 256 << 10;
+
 /// Why a body has no plain form.
 #[derive(Debug, thiserror::Error)]
 pub enum ContentError {
@@ -32,7 +49,7 @@ pub enum ContentError {
     Malformed(#[from] JavaError),
     #[error("the body cannot be inflated: {0}")]
     Inflate(#[from] io::Error),
-    #[error("the body inflates to more than {0} bytes, the broker's limit on a message")]
+    #[error("converted, the body has more than {0} bytes, the broker's limit on a message")]
     TooLarge(usize),
     #[error("the body is a blob, which is kept outside the broker")]
     Blob,
@@ -53,6 +70,27 @@ impl Message {
         Self { head: Head { body_kind, body_encoding, ..head }, body }
     }
 
+    /// Whether reading its [content](Self::content) may take so long that other connections should not wait for it.
+    pub fn is_slow_to_convert(&self) -> bool {
+        match self.head.body_encoding {
+            BodyEncoding::JavaDeflated => self.body.len() > QUICK_BYTES / DEFLATE_RATIO_MAX,
+            BodyEncoding::Java => self.body.len() > QUICK_BYTES,
+            BodyEncoding::Plain => self.body.len() > 4 * QUICK_BYTES,
+        }
+    }
+
+    /// The content as text or bytes. What is inflated or written as JSON has at most `bytes_max`.
+    pub fn flat(&self, bytes_max: usize) -> Result<Flat, ContentError> {
+        Ok(match self.content(bytes_max)? {
+            Content::Empty => Flat::Empty,
+            Content::Text(text) => Flat::Text(text.into()),
+            Content::Bytes(bytes) => Flat::Bytes(bytes),
+            Content::Map(entries) => Flat::Json(Value::Map(entries).into_json_text(bytes_max)?),
+            Content::Stream(values) => Flat::Json(Value::List(values).into_json_text(bytes_max)?),
+            Content::Object(bytes) => Flat::Object(bytes),
+        })
+    }
+
     /// What the body means. A compressed one is inflated no further than `bytes_max`.
     pub fn content(&self, bytes_max: usize) -> Result<Content, ContentError> {
         let Head { body_kind, body_encoding, .. } = self.head;
@@ -66,15 +104,17 @@ impl Message {
             (BodyEncoding::JavaDeflated, _) => inflate(ZlibDecoder::new(&self.body[..]), bytes_max)?,
             _ => self.body.clone(),
         };
+        // A byte that is not UTF-8 becomes three, so text can grow as it is decoded.
+        let text_bytes_max = bytes_max.max(self.body.len().saturating_mul(3));
         Ok(match body_kind {
             BodyKind::Empty => Content::Empty,
             BodyKind::Text if body_encoding == BodyEncoding::Plain => {
                 Content::Text(String::from_utf8_lossy(&body).into_owned())
             }
-            BodyKind::Text => java::decode_text(&body)?.map_or(Content::Empty, Content::Text),
+            BodyKind::Text => java::decode_text(&body, text_bytes_max)?.map_or(Content::Empty, Content::Text),
             BodyKind::Bytes => Content::Bytes(body),
-            BodyKind::Map => Content::Map(java::decode_map(&body)?),
-            BodyKind::Stream => Content::Stream(java::decode_stream(&body)?),
+            BodyKind::Map => Content::Map(java::decode_map_within(&body, text_bytes_max)?),
+            BodyKind::Stream => Content::Stream(java::decode_stream(&body, text_bytes_max)?),
             BodyKind::Object => Content::Object(body),
             BodyKind::Blob => return Err(ContentError::Blob),
         })
@@ -167,6 +207,19 @@ mod tests {
         let message = stored(BodyKind::Bytes, BodyEncoding::JavaDeflated, &body);
         assert_eq!(message.content(1000).unwrap(), Content::Bytes(vec![7; 1000].into()));
         assert!(matches!(message.content(999), Err(ContentError::TooLarge(999))));
+    }
+
+    #[test]
+    fn a_small_compressed_body_gives_nothing_past_the_limit() {
+        let map = java::encode_map(&Properties(vec![("a".to_owned(), Value::Text("\u{1}".repeat(9000)))]));
+        let escaped = stored(BodyKind::Map, BodyEncoding::JavaDeflated, &deflate(&map));
+        assert!(matches!(escaped.flat(10_000), Err(ContentError::TooLarge(10_000))));
+        assert!(matches!(escaped.flat(60_000), Ok(Flat::Json(text)) if text.len() == 54_008));
+
+        let text = [&9000_u32.to_be_bytes()[..], &[0xff; 9000]].concat();
+        let mended = stored(BodyKind::Text, BodyEncoding::JavaDeflated, &deflate(&text));
+        assert!(matches!(mended.flat(10_000), Err(ContentError::Malformed(JavaError::TooMuchText))));
+        assert!(matches!(mended.flat(27_000), Ok(Flat::Text(text)) if text.len() <= 27_000));
     }
 
     #[test]

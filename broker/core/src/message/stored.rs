@@ -6,11 +6,14 @@ use bytes::{Buf, Bytes};
 use ferrymq_proto::message as pb;
 use prost::Message as _;
 
-use super::{Amendment, Head, Message};
+use super::{Amendment, Extras, Head, Message};
 use crate::Sequence;
 
 /// A logged message is cut into pieces of this size, stored under consecutive numbers. Part of the stored format.
 pub(crate) const PIECE_BYTES: usize = 256 * 1024;
+
+/// The limit on a message's headers and properties, as stored. The core reads them, so they must stay small.
+pub const HEAD_BYTES_MAX: usize = 1 << 20;
 
 /// Stored bytes passed their checksum, yet are not what this version writes.
 #[derive(Debug, thiserror::Error)]
@@ -36,6 +39,8 @@ impl From<prost::UnknownEnumValue> for FormatError {
 pub struct Envelope {
     pub(crate) head: Head,
     pub(crate) stored: Bytes,
+    /// What [`HEAD_BYTES_MAX`] counts. Extras do not: the core never reads them, and they may hold a body.
+    pub(crate) head_bytes: usize,
     pub(crate) mandatory: bool,
     pub(crate) returnable: bool,
     pub(crate) number: Option<u16>,
@@ -44,7 +49,16 @@ pub struct Envelope {
 impl Envelope {
     pub fn seal(message: Message) -> Self {
         let head = message.head.clone().detach();
-        Self { head, stored: message.encode(), mandatory: false, returnable: false, number: None }
+        let unread_bytes = message.body.len() + message.head.extras.as_ref().map_or(0, Extras::size);
+        let stored = message.encode();
+        Self {
+            head,
+            head_bytes: stored.len() - unread_bytes,
+            stored,
+            mandatory: false,
+            returnable: false,
+            number: None,
+        }
     }
 
     /// Makes any further send of this number in its [session](crate::session) a repeat, until the number is released.
@@ -115,7 +129,20 @@ impl Locator {
     }
 }
 
+impl Extras {
+    fn size(&self) -> usize {
+        let (Self::OpenWire(bytes) | Self::Amqp091(bytes) | Self::Amqp10(bytes) | Self::Mqtt(bytes)) = self;
+        bytes.len()
+    }
+}
+
 impl Message {
+    /// Whether an amendment may hold the whole head of this message, which is stored in `stored_bytes`. An amendment
+    /// is never cut into pieces, so a message with a larger head is copied instead.
+    pub(crate) fn head_fits_amendment(&self, stored_bytes: u32) -> bool {
+        (stored_bytes as usize).saturating_sub(self.body.len()) <= PIECE_BYTES
+    }
+
     pub fn encode(self) -> Bytes {
         let head = pb::Head::from(self.head);
         let length = head.encoded_len();

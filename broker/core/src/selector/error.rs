@@ -4,8 +4,14 @@
 pub const BYTES_MAX: usize = 65_535;
 /// How deep parentheses, signs and `NOT` may nest. A chain of operators does not nest.
 pub const DEPTH_MAX: usize = 100;
-/// The longest `LIKE` pattern, in bytes. Matching costs at most this many steps for each character of the text.
+/// The longest `LIKE` pattern, in bytes.
 pub const PATTERN_BYTES_MAX: usize = 1024;
+/// The most that a subscriber's selector may cost. The unit is one quick pass over a message's head.
+pub const COST_MAX: usize = 128;
+/// What it costs to search for 64 characters that have a `_` among them.
+pub(super) const MASKED_SEARCH_COST: usize = 8;
+/// A longer string is never converted to a number, so that a conversion costs no pass.
+pub(super) const NUMBER_BYTES_MAX: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("invalid selector at character {position}: {cause}")]
@@ -23,6 +29,11 @@ pub(super) enum Cause {
     TooDeep,
     #[error("a LIKE pattern may be at most {PATTERN_BYTES_MAX} bytes long")]
     PatternTooLong,
+    #[error(
+        "it costs {0} passes over a message, and the limit is {COST_MAX}; use fewer LIKE patterns with text between \
+         two %, above all with _ in that text, and fewer comparisons of two properties"
+    )]
+    TooCostly(usize),
     #[error("unexpected {0:?}; names are ASCII letters, digits, _ and $, and strings go in single quotes")]
     Character(char),
     #[error("this {0} is never closed")]

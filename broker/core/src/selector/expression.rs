@@ -4,20 +4,19 @@
 
 use std::collections::BTreeSet;
 
-use super::field::Field;
+use super::field::Values;
 use super::like::Pattern;
 use super::operand::{Arithmetic, Operand, Relation};
-use crate::message::Head;
 
 pub struct Context<'a> {
-    pub head: &'a Head,
-    pub redeliveries: u32,
+    pub values: Values<'a>,
     pub converts_strings: bool,
 }
 
 pub enum Expression {
     Literal(Operand<'static>),
-    Field(Field),
+    /// By its number among the selector's names.
+    Field(usize),
     All(Vec<Expression>),
     Any(Vec<Expression>),
     /// Each step works on the value so far.
@@ -58,12 +57,37 @@ impl Expression {
         }
     }
 
-    pub fn evaluate<'a>(&'a self, context: &Context<'a>) -> Operand<'a> {
+    /// How many passes over a message's head it may take. Work that the selector's own length bounds is free.
+    pub fn cost(&self) -> usize {
+        match self {
+            Self::Literal(_) | Self::Field(_) => 0,
+            Self::All(conditions) | Self::Any(conditions) => conditions.iter().map(Self::cost).sum(),
+            Self::Chain(first, steps) => {
+                let mut cost = first.cost();
+                let mut may_be_long = first.may_be_long();
+                for step in steps {
+                    cost += step.cost(may_be_long);
+                    may_be_long = step.may_join_strings();
+                }
+                cost
+            }
+        }
+    }
+
+    /// Whether the message decides how long its value is.
+    fn may_be_long(&self) -> bool {
+        match self {
+            Self::Literal(_) | Self::All(_) | Self::Any(_) => false,
+            Self::Field(_) => true,
+            Self::Chain(_, steps) => steps.last().is_some_and(Step::may_join_strings),
+        }
+    }
+
+    pub fn evaluate<'a>(&'a self, context: &'a Context<'a>) -> Operand<'a> {
         let truth = |condition: &'a Self| condition.evaluate(context).truth();
         match self {
-            Self::Literal(Operand::Text(text)) => Operand::from(text.as_ref()),
-            Self::Literal(value) => value.clone(),
-            Self::Field(field) => field.read(context.head, context.redeliveries),
+            Self::Literal(value) => value.borrowed(),
+            Self::Field(number) => context.values.get(*number),
             Self::All(conditions) => decided_by(false, conditions.iter().map(truth)).into(),
             Self::Any(conditions) => decided_by(true, conditions.iter().map(truth)).into(),
             Self::Chain(first, steps) => {
@@ -74,7 +98,23 @@ impl Expression {
 }
 
 impl Step {
-    fn apply<'a>(&'a self, value: Operand<'a>, context: &Context<'a>) -> Operand<'a> {
+    fn may_join_strings(&self) -> bool {
+        matches!(self, Self::Calculate(Arithmetic::Add, _))
+    }
+
+    fn cost(&self, value_may_be_long: bool) -> usize {
+        let compare =
+            |right: &Expression| right.cost() + usize::from(value_may_be_long && right.may_be_long());
+        match self {
+            Self::Negate | Self::Not | Self::IsNull | Self::In(_) => 0,
+            Self::Calculate(_, right) => right.cost(),
+            Self::Equal(right) | Self::Compare(_, right) => compare(right),
+            Self::Between(low, high) | Self::Outside(low, high) => compare(low) + compare(high),
+            Self::Like(pattern) => pattern.cost(),
+        }
+    }
+
+    fn apply<'a>(&'a self, value: Operand<'a>, context: &'a Context<'a>) -> Operand<'a> {
         use Relation::{AtLeast, AtMost, Greater, Less};
         let compare = |relation, right: &'a Expression| {
             value.compare(relation, &right.evaluate(context), context.converts_strings)

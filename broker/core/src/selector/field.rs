@@ -1,16 +1,76 @@
 //! What a name in a selector stands for: a JMS header, or else a property.
 
+use std::collections::HashMap;
+
 use super::operand::{Number, Operand};
 use crate::message::Head;
 use crate::{Destination, Timestamp};
 
-pub enum Field {
+/// The names in one selector, numbered in the order of their first use.
+#[derive(Default)]
+pub struct Fields {
+    all: Vec<Field>,
+    numbers: HashMap<String, usize>,
+    uses: usize,
+}
+
+impl Fields {
+    /// Up to this many uses, it is cheaper to look a name up at each.
+    const FEW_USES: usize = 8;
+
+    pub fn number(&mut self, name: &str) -> usize {
+        self.uses += 1;
+        *self.numbers.entry(name.to_owned()).or_insert_with(|| {
+            self.all.push(Field::named(name));
+            self.all.len() - 1
+        })
+    }
+
+    pub fn of<'a>(&'a self, head: &'a Head, redeliveries: u32) -> Values<'a> {
+        let mut read = Vec::new();
+        if self.uses > Self::FEW_USES {
+            read.extend(self.all.iter().map(|field| match field {
+                Field::Header(read) => read(head, redeliveries),
+                Field::Property(_) => Operand::Null,
+            }));
+            // Backwards, since the first property of a name is the one that counts.
+            for (name, value) in head.properties.0.iter().rev() {
+                if let Some(&number) = self.numbers.get(name)
+                    && matches!(self.all[number], Field::Property(_))
+                {
+                    read[number] = value.into();
+                }
+            }
+        }
+        Values { fields: &self.all, head, redeliveries, read }
+    }
+}
+
+/// What the names stand for in one message. However often they are used, that takes a few passes over its head.
+pub struct Values<'a> {
+    fields: &'a [Field],
+    head: &'a Head,
+    redeliveries: u32,
+    /// Empty unless all have been read at once.
+    read: Vec<Operand<'a>>,
+}
+
+impl Values<'_> {
+    pub fn get(&self, number: usize) -> Operand<'_> {
+        match self.read.get(number) {
+            Some(value) => value.borrowed(),
+            None => self.fields[number].read(self.head, self.redeliveries),
+        }
+    }
+}
+
+enum Field {
     Header(fn(&Head, u32) -> Operand<'_>),
     Property(String),
 }
 
 impl Field {
-    pub fn named(name: &str) -> Self {
+    fn named(name: &str) -> Self {
         Self::Header(match name {
             "JMSCorrelationID" => |head, _| head.correlation_id.as_deref().into(),
             "JMSDeliveryMode" => {
@@ -40,7 +100,7 @@ impl Field {
         })
     }
 
-    pub fn read<'a>(&self, head: &'a Head, redeliveries: u32) -> Operand<'a> {
+    fn read<'a>(&self, head: &'a Head, redeliveries: u32) -> Operand<'a> {
         match self {
             Self::Header(read) => read(head, redeliveries),
             Self::Property(name) => head.properties.get(name).into(),

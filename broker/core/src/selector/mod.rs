@@ -25,9 +25,10 @@ mod token;
 use std::fmt;
 use std::sync::Arc;
 
-pub use error::{BYTES_MAX, DEPTH_MAX, PATTERN_BYTES_MAX, SelectorError};
+pub use error::{BYTES_MAX, COST_MAX, DEPTH_MAX, PATTERN_BYTES_MAX, SelectorError};
 use error::{Cause, Fault};
 use expression::{Context, Expression};
+use field::Fields;
 
 use crate::message::Head;
 
@@ -40,6 +41,7 @@ pub struct Selector(Arc<Parsed>);
 struct Parsed {
     text: String,
     condition: Expression,
+    fields: Fields,
     converts_strings: bool,
 }
 
@@ -52,11 +54,20 @@ impl Selector {
             length if length > BYTES_MAX => Err(Cause::TooLong(length).at(BYTES_MAX)),
             _ => parser::parse(text, start),
         };
-        let condition = parsed.map_err(|Fault { offset, cause }| SelectorError {
+        let (condition, fields) = parsed.map_err(|Fault { offset, cause }| SelectorError {
             position: text.char_indices().take_while(|&(index, _)| index < offset).count() + 1,
             cause,
         })?;
-        Ok(Self(Arc::new(Parsed { text: text.to_owned(), condition, converts_strings })))
+        Ok(Self(Arc::new(Parsed { text: text.to_owned(), condition, fields, converts_strings })))
+    }
+
+    /// Refuses a selector that could keep the broker busy for long. This is apart from parsing, since one that a
+    /// subscription already has must go on working.
+    pub fn check_cost(&self) -> Result<(), SelectorError> {
+        match self.0.condition.cost() {
+            cost if cost > COST_MAX => Err(SelectorError { position: 1, cause: Cause::TooCostly(cost) }),
+            _ => Ok(()),
+        }
     }
 
     /// As it was given.
@@ -67,7 +78,8 @@ impl Selector {
     /// Whether the condition is true, rather than false or unknown, of a message that may have reached an
     /// application `redeliveries` times before.
     pub fn matches(&self, head: &Head, redeliveries: u32) -> bool {
-        let context = Context { head, redeliveries, converts_strings: self.0.converts_strings };
+        let values = self.0.fields.of(head, redeliveries);
+        let context = Context { values, converts_strings: self.0.converts_strings };
         self.0.condition.evaluate(&context).truth() == Some(true)
     }
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::cmp::Ordering;
 
-use super::error::BYTES_MAX;
+use super::error::{BYTES_MAX, NUMBER_BYTES_MAX};
 use crate::message::Value;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -45,6 +45,10 @@ pub enum Relation {
 }
 
 impl Operand<'_> {
+    pub fn borrowed(&self) -> Operand<'_> {
+        if let Self::Text(text) = self { Operand::from(text.as_ref()) } else { self.clone() }
+    }
+
     /// As a condition, in which anything but a boolean is false.
     pub fn truth(&self) -> Option<bool> {
         match self {
@@ -81,7 +85,7 @@ impl Operand<'_> {
             (Self::Number(left), Self::Number(right)) => left.order(*right),
             (Self::Bool(left), Self::Bool(right)) => Some(left.cmp(right)),
             (Self::Char(left), Self::Char(right)) => Some(left.cmp(right)),
-            (Self::Text(left), Self::Text(right)) => Some(left.encode_utf16().cmp(right.encode_utf16())),
+            (Self::Text(left), Self::Text(right)) => Some(java_text_order(left, right)),
             (Self::Text(left), _) if converts_strings => right.parse_alike(left)?.order(right, false),
             (_, Self::Text(right)) if converts_strings => self.order(&self.parse_alike(right)?, false),
             _ => None,
@@ -92,6 +96,7 @@ impl Operand<'_> {
     fn parse_alike(&self, text: &str) -> Option<Self> {
         Some(Self::Number(match self {
             Self::Bool(_) => return Some(Self::Bool(text.eq_ignore_ascii_case("true"))),
+            _ if text.len() > NUMBER_BYTES_MAX => return None,
             Self::Number(Number::Byte(_)) => Number::Byte(text.parse().ok()?),
             Self::Number(Number::Short(_)) => Number::Short(text.parse().ok()?),
             Self::Number(Number::Int(_)) => Number::Int(text.parse().ok()?),
@@ -191,6 +196,15 @@ impl Number {
             (Remainder, _) => Self::Double(self.double() % right.double()),
         }
     }
+}
+
+/// `String.compareTo`, which orders by UTF-16 code units. A common start is passed over as bytes, which is far quicker.
+fn java_text_order(left: &str, right: &str) -> Ordering {
+    const BLOCK_BYTES: usize = 64;
+    let blocks = left.as_bytes().chunks_exact(BLOCK_BYTES).zip(right.as_bytes().chunks_exact(BLOCK_BYTES));
+    let common = blocks.take_while(|(left, right)| left == right).count() * BLOCK_BYTES;
+    let start = (0..=common).rfind(|&at| left.is_char_boundary(at)).unwrap_or(0);
+    left[start..].encode_utf16().cmp(right[start..].encode_utf16())
 }
 
 /// `Double.compare`: minus zero is below zero, and every NaN is the same value above infinity.

@@ -4,16 +4,16 @@ use std::collections::BTreeSet;
 
 use super::error::{Cause, DEPTH_MAX, Fault, PATTERN_BYTES_MAX};
 use super::expression::{Expression, Step};
-use super::field::Field;
+use super::field::Fields;
 use super::like::Pattern;
 use super::operand::{Arithmetic, Number, Operand, Relation};
 use super::token::{Token, tokenize};
 
-pub fn parse(text: &str, start: usize) -> Result<Expression, Fault> {
-    let mut parser = Parser { tokens: tokenize(text, start)?, next: 0, depth: 0 };
+pub fn parse(text: &str, start: usize) -> Result<(Expression, Fields), Fault> {
+    let mut parser = Parser { tokens: tokenize(text, start)?, next: 0, depth: 0, fields: Fields::default() };
     let whole = parser.any()?;
     match parser.peek() {
-        Token::End => whole.condition(),
+        Token::End => Ok((whole.condition()?, parser.fields)),
         _ => Err(parser.expected("an operator or the end")),
     }
 }
@@ -67,6 +67,7 @@ struct Parser<'a> {
     tokens: Vec<(usize, Token<'a>)>,
     next: usize,
     depth: usize,
+    fields: Fields,
 }
 
 type Rule<'a> = fn(&mut Parser<'a>) -> Result<Term, Fault>;
@@ -164,7 +165,7 @@ impl<'a> Parser<'a> {
             Token::Name(name) if self.peek() == Token::Fixed("(") => {
                 return Err(Cause::Unsupported(format!("the function {name}")).at(offset));
             }
-            Token::Name(name) => Expression::Field(Field::named(name)),
+            Token::Name(name) => Expression::Field(self.fields.number(name)),
             _ => Expression::Literal(literal(token).map_err(|cause| cause.at(offset))?),
         };
         Ok(Term { offset, expression })

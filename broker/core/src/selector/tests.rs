@@ -248,6 +248,45 @@ fn hostile_patterns_and_concatenations_stay_cheap() {
 }
 
 #[test]
+fn only_what_may_pass_over_the_head_counts_as_cost() {
+    let cost = |text: &str| Selector::parse(text).unwrap().0.condition.cost();
+    assert_eq!(
+        cost("s = 'a' AND i > 1 AND s IN ('a') AND s LIKE 'a_%_b' AND s LIKE '%__%' AND i * 2 < l"),
+        0
+    );
+    assert_eq!(["s LIKE '%_a%b_%'", "s = t", "s + 'a' < t + t", "NOT (s LIKE '%a%')"].map(cost), [1; 4]);
+    assert_eq!(["s BETWEEN t AND u", "s LIKE '%a_b%'"].map(cost), [2, 8]);
+    assert_eq!(cost(&format!("s LIKE '%a{}b%'", "_".repeat(1000))), COST_MAX);
+
+    let check = |terms| Selector::parse(&vec!["s LIKE '%a%'"; terms].join(" OR ")).unwrap().check_cost();
+    assert_eq!(check(COST_MAX), Ok(()));
+    assert_eq!(check(COST_MAX + 1).unwrap_err().cause, Cause::TooCostly(COST_MAX + 1));
+}
+
+#[test]
+fn many_names_are_read_as_few_are() {
+    let mut head = head();
+    let others = (0..50_000).map(|number| (format!("p{number}"), Value::Int(number)));
+    head.properties.0.extend(others.chain(["p7", "JMSPriority"].map(|name| (name.into(), Value::Int(-1)))));
+    let padding: String = (0..4000).map(|number| format!("x{number} = 1 OR ")).collect();
+    for start in ["", &padding] {
+        let text = format!("{start}p7 = 7 AND p49999 = 49999 AND JMSPriority >= 0 AND absent IS NULL");
+        assert!(Selector::parse(&text).unwrap().matches(&head, 0));
+    }
+}
+
+#[test]
+fn long_strings_are_ordered_by_their_first_difference() {
+    for common in 60..70 {
+        let mut head = head();
+        for (name, end) in [("a", "🚢"), ("b", "🚣"), ("c", "\u{ffff}")] {
+            head.properties.set(name, Value::Text("x".repeat(common) + end));
+        }
+        assert!(Selector::parse("a < b AND b < c AND a <= a AND c > a").unwrap().matches(&head, 0));
+    }
+}
+
+#[test]
 fn random_selectors_never_panic() {
     let list = |words: &'static str| words.split(' ').collect::<Vec<_>>();
     let values =

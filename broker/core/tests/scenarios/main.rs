@@ -9,6 +9,7 @@ mod declared;
 mod exchanges;
 mod failover;
 mod fan_out;
+mod heads;
 mod innocent;
 mod lanes;
 mod levels;

@@ -3,6 +3,7 @@
 use bytes::buf::Chain;
 use bytes::{Buf, Bytes};
 use fe2o3_amqp_types::messaging::{Header, Priority, Properties};
+use ferrymq_broker::converting;
 use ferrymq_core::message::{BodyEncoding, BodyKind, Content, Extras, Head, Message, Value};
 use ferrymq_core::{Destination, Timestamp};
 use serde_amqp::Value as Wire;
@@ -35,7 +36,7 @@ pub fn to_wire(message: &Message, redeliveries: u32, now: Timestamp, bytes_max: 
     {
         return payload;
     }
-    translated(message, redeliveries, now, bytes_max)
+    converting(message, || translated(message, redeliveries, now, bytes_max))
 }
 
 fn begin_section(output: &mut Vec<u8>, code: u8) {

@@ -12,6 +12,6 @@ pub fn decode(bytes: &Bytes) -> Result<Properties, CodecError> {
         JavaError::Truncated => CodecError::Truncated,
         JavaError::UnknownType(code) => CodecError::UnexpectedType(code),
         JavaError::TooDeep => CodecError::TooDeep(VALUE_DEPTH_MAX),
-        JavaError::TooMany => CodecError::TooMany(VALUES_MAX),
+        JavaError::TooMany | JavaError::TooMuchText => CodecError::TooMany(VALUES_MAX),
     })
 }

@@ -3,14 +3,14 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use ferrymq_core::admin::{self, Listed, Place, QueueName, Whereabouts};
-use ferrymq_core::message::{self, Content, ContentError, Value};
+use ferrymq_core::message::{self, ContentError, Flat, Value};
 use ferrymq_log::Epoch;
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::http::connections::ConnectionName;
 
-/// A compressed body is shown only if it inflates to no more than this.
+/// A body that must be inflated, or written as JSON, is shown only if that gives no more than this.
 const INFLATED_BYTES_MAX: usize = 8 << 20;
 
 #[derive(Serialize, ToSchema)]
@@ -100,13 +100,10 @@ pub(super) fn plain_body(
     message: &message::Message,
     bytes_max: usize,
 ) -> Result<(Bytes, bool), ContentError> {
-    let json = |value: Value| (value.into_json().to_string().into(), true);
-    Ok(match message.content(bytes_max)? {
-        Content::Empty => (Bytes::new(), false),
-        Content::Text(text) => (text.into(), false),
-        Content::Bytes(bytes) | Content::Object(bytes) => (bytes, false),
-        Content::Map(entries) => json(Value::Map(entries)),
-        Content::Stream(values) => json(Value::List(values)),
+    Ok(match message.flat(bytes_max)? {
+        Flat::Empty => (Bytes::new(), false),
+        Flat::Text(bytes) | Flat::Bytes(bytes) | Flat::Object(bytes) => (bytes, false),
+        Flat::Json(text) => (text, true),
     })
 }
 
@@ -117,7 +114,7 @@ impl MessageBody {
             Ok(plain) => plain,
             Err(error) => {
                 let error = match error {
-                    ContentError::TooLarge(_) => "the body is compressed, and too large to show".to_owned(),
+                    ContentError::TooLarge(_) => "the body is too large to show".to_owned(),
                     other => other.to_string(),
                 };
                 return Self { kind, encoding: None, content: None, truncated: true, error: Some(error) };

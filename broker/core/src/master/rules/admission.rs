@@ -22,7 +22,7 @@ use crate::master::epoch::{Epoch, Unit};
 use crate::master::parts::Parts;
 use crate::master::parts::queues::Amount;
 use crate::master::parts::room::Shortage;
-use crate::message::{Envelope, Head, Home};
+use crate::message::{Envelope, HEAD_BYTES_MAX, Head, Home};
 use crate::settings::WhenFull;
 use crate::timetable::Timetable;
 use crate::{Destination, DestinationKind, Refusal};
@@ -137,7 +137,15 @@ pub fn admit_accepted(unit: &mut Unit, parts: &mut Parts, candidate: Candidate) 
 
 pub fn check_size(epoch: &Epoch, envelope: &Envelope) -> Result<(), Refusal> {
     let (size, limit) = (envelope.size(), epoch.settings().limits.message_bytes.min(1 << 30));
-    if size as u64 > limit + if envelope.head.path.is_empty() { 0 } else { FORWARDING_BYTES } {
+    let margin = if envelope.head.path.is_empty() { 0 } else { FORWARDING_BYTES };
+    if envelope.head_bytes > HEAD_BYTES_MAX + margin as usize {
+        return Err(Refusal::OverLimit(format!(
+            "the message's headers and properties have {} bytes; the limit is {HEAD_BYTES_MAX}, so put large values \
+             in its body",
+            envelope.head_bytes
+        )));
+    }
+    if size as u64 > limit + margin {
         return Err(Refusal::OverLimit(format!(
             "the message has {size} bytes; the broker's limit is {limit}"
         )));

@@ -32,11 +32,24 @@ pub fn add(
     let names = subscription.destination.parts()?;
     let text = subscription.selector.as_deref().filter(|text| !text.trim().is_empty());
     let selector = text.map(Selector::parse).transpose()?;
+    if let Some(selector) = &selector
+        && !resumes_with(parts, key.0, &subscription, selector)
+    {
+        selector.check_cost()?;
+    }
     let role = if subscription.browser { Role::Browser } else { Role::Subscriber };
     let consumer = Consumer::new(role, subscription, names, selector);
     let queues = queues_for(unit, parts, key.0, &consumer)?;
     start(unit, parts, key, consumer, queues, true);
     Ok(())
+}
+
+/// Whether it names a durable subscription that has this selector already.
+fn resumes_with(parts: &Parts, from: ConnectionId, subscription: &Subscription, selector: &Selector) -> bool {
+    let name =
+        subscription.durable.clone().and_then(|name| Some((parts.connections[from].client_id().ok()?, name)));
+    let stored = name.and_then(|name| parts.queues[parts.queues.durable_subscription(&name)?].definition());
+    stored.is_some_and(|stored| stored.selector.as_deref() == Some(selector.text()))
 }
 
 /// Finds or makes them.

@@ -1,10 +1,14 @@
 //! Which bindings of a topic or headers exchange a message matches.
 
+use std::collections::HashMap;
+
 use crate::Refusal;
 use crate::message::{Properties, Value};
 use crate::trie::Trie;
 
 const MODE: &str = "x-match";
+/// Up to this many arguments, it is cheaper to search the headers for each than to index them.
+const FEW_ARGUMENTS: usize = 32;
 
 /// The binding keys of a topic exchange: `*` stands for one word, and `#` for any number.
 #[derive(Default)]
@@ -72,8 +76,12 @@ pub fn headers_match(arguments: &Properties, headers: &Properties) -> bool {
     let Some((any, with_x)) = mode(arguments) else { return false };
     let mut wanted =
         arguments.0.iter().filter(|(name, _)| name != MODE && (with_x || !name.starts_with("x-")));
+    // Backwards, since the first header of a name is the one that counts.
+    let index: Option<HashMap<_, _>> = (arguments.0.len() > FEW_ARGUMENTS)
+        .then(|| headers.0.iter().rev().map(|(name, value)| (name, value)).collect());
     let holds = |(name, wanted): &(String, Value)| {
-        headers.get(name).is_some_and(|value| *wanted == Value::Null || widened(wanted) == widened(value))
+        let found = index.as_ref().map_or_else(|| headers.get(name), |index| index.get(name).copied());
+        found.is_some_and(|value| *wanted == Value::Null || widened(wanted) == widened(value))
     };
     if any { wanted.any(holds) } else { wanted.all(holds) }
 }
