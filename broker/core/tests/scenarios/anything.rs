@@ -1,5 +1,7 @@
 //! Seeded histories of every command in any order. Nothing may panic, go unanswered, stay held or be left behind.
 
+mod ill_formed;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -92,6 +94,26 @@ fn settings(random: &mut fastrand::Rng, settings: &mut Settings) {
 }
 
 impl History {
+    fn new(seed: u64) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut may_hold = false;
+        let rig = Rig::with(|all| {
+            settings(&mut random, all);
+            let holds = |rule: &PolicyRule| rule.max_messages.or(rule.subscriber_max_messages).is_some();
+            may_hold = all.policies.iter().any(holds);
+        });
+        Self {
+            rig,
+            may_hold,
+            random,
+            connections: Vec::new(),
+            links: BTreeMap::new(),
+            consumers: BTreeMap::new(),
+            transfers: Vec::new(),
+            unanswered: BTreeMap::new(),
+        }
+    }
+
     fn pick<T: Clone>(&mut self, from: &[T]) -> T {
         from[self.random.usize(..from.len())].clone()
     }
@@ -334,8 +356,7 @@ impl History {
         self.post(from, command);
     }
 
-    fn join(&mut self) {
-        let (connection, peer) = (self.rig.connect(), self.pick(&PEERS));
+    fn peering(&mut self, peer: &str) -> Peering {
         let rules = Rules {
             duplex: !self.rarely(),
             prefetch: self.random.u32(1..4),
@@ -345,8 +366,12 @@ impl History {
             ..rules(self.random.u32(1..4))
         };
         let (bridge, dialed) = ("bridge".into(), self.random.bool());
-        let peering =
-            Peering { bridge, dialed, rules, peer: peer.into(), peer_id: peer.into(), peer_epoch: 1 };
+        Peering { bridge, dialed, rules, peer: peer.into(), peer_id: peer.into(), peer_epoch: 1 }
+    }
+
+    fn join(&mut self) {
+        let (connection, peer) = (self.rig.connect(), self.pick(&PEERS));
+        let peering = self.peering(peer);
         self.post(connection, Command::Bridge(BridgeCommand::Join(peering.into())));
         self.links.insert(connection, peer);
     }
@@ -516,23 +541,7 @@ impl History {
 }
 
 fn play(seed: u64) {
-    let mut random = fastrand::Rng::with_seed(seed);
-    let mut may_hold = false;
-    let rig = Rig::with(|all| {
-        settings(&mut random, all);
-        let holds = |rule: &PolicyRule| rule.max_messages.or(rule.subscriber_max_messages).is_some();
-        may_hold = all.policies.iter().any(holds);
-    });
-    let mut history = History {
-        rig,
-        may_hold,
-        random,
-        connections: Vec::new(),
-        links: BTreeMap::new(),
-        consumers: BTreeMap::new(),
-        transfers: Vec::new(),
-        unanswered: BTreeMap::new(),
-    };
+    let mut history = History::new(seed);
     (0..600).for_each(|_| history.step());
     history.clear_up();
 }

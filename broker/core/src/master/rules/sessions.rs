@@ -105,6 +105,9 @@ fn attach(
     from: ConnectionId,
     mut terms: Terms,
 ) -> Result<SessionReply, Refusal> {
+    if parts.consumers.get(ConsumerKey(from, CONSUMER)).is_some() {
+        return Err(Refusal::IllegalState("the id of a session's consumer is in use".to_owned()));
+    }
     let connection = &parts.connections[from];
     let (client_id, owner) = (connection.client_id()?, connection.owner().to_owned());
     let will = terms.will.take().map(|will| wills::check(unit, parts, from, will)).transpose()?;
