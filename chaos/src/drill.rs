@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::error::Result;
-use crate::fault::{Blow, Stage, disk, link, process, shared};
+use crate::fault::{Blow, Stage, disk, link, neighbours, noise, process, shared};
 use crate::site::Verb::{self, Freeze, Isolate, Kill, Rejoin, Start, Stop, Thaw};
 use crate::site::{Equipment, Shape};
 
@@ -17,7 +17,7 @@ pub struct Fault {
     pub inject: fn(&mut Stage) -> Result<Blow>,
 }
 
-const PLAIN: Equipment = Equipment { shape: Shape::Raft, network: false, disks: false };
+const PLAIN: Equipment = Equipment { shape: Shape::Raft, network: false, disks: false, tables: &[] };
 const NETWORK: Equipment = Equipment { network: true, ..PLAIN };
 const DISKS: Equipment = Equipment { disks: true, ..PLAIN };
 
@@ -31,7 +31,7 @@ const fn fault(
 }
 
 #[rustfmt::skip]
-pub static FAULTS: [Fault; 17] = [
+pub static FAULTS: [Fault; 18] = [
     fault("kill-master", "kill -9 of the master",
         (PLAIN, &[Kill, Start]), process::kill_master),
     fault("kill-standby", "kill -9 of a standby",
@@ -66,6 +66,8 @@ pub static FAULTS: [Fault; 17] = [
         (Equipment { shape: Shape::Postgres, ..NETWORK }, &[]), shared::database_outage),
     fault("bridge-cut", "The bridge between two Raft brokers breaks with messages in doubt",
         (Equipment { shape: Shape::Bridge, ..NETWORK }, &[]), link::cut_bridge),
+    fault("noisy-neighbours", "Clients misbehave in many ways at once, on nodes sized for 512 MiB",
+        (Equipment { tables: &[noise::LIMITS, neighbours::POLICIES], ..PLAIN }, &[]), noise::storm),
 ];
 
 pub const RANDOM: &str = "random";
@@ -81,15 +83,16 @@ impl Drill {
     /// Every drill that can be made of the allowed faults.
     pub fn all(is_allowed: impl Fn(&Fault) -> bool) -> Vec<Self> {
         let allowed = || FAULTS.iter().filter(|fault| is_allowed(fault));
-        let mix = allowed().filter(|fault| fault.equipment.shape == Shape::Raft).collect();
+        let mix = allowed()
+            .filter(|it| it.equipment.shape == Shape::Raft && it.equipment.tables.is_empty())
+            .collect();
         let single = allowed().map(|fault| Self { name: fault.name, faults: vec![fault] });
         single.chain([Self { name: RANDOM, faults: mix }]).filter(|drill| !drill.faults.is_empty()).collect()
     }
 
     pub fn equipment(&self) -> Equipment {
         let needs = |need: fn(&Equipment) -> bool| self.faults.iter().any(|fault| need(&fault.equipment));
-        let shape = self.faults[0].equipment.shape;
-        Equipment { shape, network: needs(|it| it.network), disks: needs(|it| it.disks) }
+        Equipment { network: needs(|it| it.network), disks: needs(|it| it.disks), ..self.faults[0].equipment }
     }
 
     pub fn verbs(&self) -> BTreeSet<Verb> {

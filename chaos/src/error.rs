@@ -12,6 +12,9 @@ pub enum Error {
     /// Likewise.
     #[error("node {node} ended by itself ({status}); its last words: {last_line}")]
     Ended { node: String, status: String, last_line: String },
+    /// Likewise.
+    #[error("misbehaving clients took the broker past its bounds: {0}")]
+    Overrun(String),
     /// The rest say nothing about the broker.
     #[error("cannot {action}: {cause}")]
     Io { action: String, cause: io::Error },
@@ -23,7 +26,7 @@ pub enum Error {
 
 impl Error {
     pub fn blames_broker(&self) -> bool {
-        matches!(self, Self::Stalled { .. } | Self::Ended { .. })
+        matches!(self, Self::Stalled { .. } | Self::Ended { .. } | Self::Overrun(_))
     }
 }
 

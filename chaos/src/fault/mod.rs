@@ -2,6 +2,8 @@
 
 pub mod disk;
 pub mod link;
+pub mod neighbours;
+pub mod noise;
 pub mod process;
 pub mod shared;
 

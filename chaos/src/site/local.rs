@@ -37,6 +37,8 @@ pub struct Equipment {
     pub network: bool,
     /// Disks that can fill up and lose power.
     pub disks: bool,
+    /// Added to each node's configuration.
+    pub tables: &'static [&'static str],
 }
 
 /// The fields are dropped in order: a disk is unmounted before its directory goes.
@@ -56,12 +58,12 @@ pub struct Local {
 impl Local {
     /// Does not wait for the nodes.
     pub fn start(program: &Path, equipment: Equipment, netns: bool) -> Result<Self> {
-        let Equipment { shape, network, disks } = equipment;
+        let Equipment { shape, network, disks, tables } = equipment;
         if shape == Shape::Postgres && !postgres::is_installed() {
             return Err(Error::Unfit("cannot find initdb; install the PostgreSQL server".to_owned()));
         }
         let database = (shape == Shape::Postgres).then(Postgres::start_apart);
-        let builder = |name| Cluster::builder().name(name);
+        let builder = |name| Cluster::builder().name(name).config(&tables.concat());
         let builders = match (shape, &database) {
             (_, Some(server)) => {
                 vec![builder("drill").nodes(2).ha(&format!("mode = 'postgres'\nurl = '{}'", server.url()))]
@@ -153,7 +155,7 @@ impl Local {
         Ok(())
     }
 
-    fn member(&self, index: usize) -> &ferrymq_tests::Node {
+    pub fn member(&self, index: usize) -> &ferrymq_tests::Node {
         &self.clusters[index / GROUP].nodes()[index % GROUP]
     }
 

@@ -59,7 +59,7 @@ fn assert_mentions(text: &str, parts: &[&str]) {
 fn the_manual_describes_every_drill() {
     let listed: Vec<Value> = serde_json::from_str(&Chaos::start("list --json", |it| it).exits(0)).unwrap();
     let table = Chaos::start("list", |it| it).exits(0);
-    assert_eq!(listed.len(), 18);
+    assert_eq!(listed.len(), 19);
     for name in listed.iter().map(|drill| drill["name"].as_str().unwrap()) {
         assert_mentions(&table, &[name]);
         assert_mentions(include_str!("../../../docs/drills.md"), &[&format!("| `{name}` |")]);
