@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ferrymq_broker::Broker;
+use ferrymq_broker::{Broker, Written};
 use ferrymq_cluster::relay::{Client, Incoming, NoMaster, Relay, Route, Standby};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -19,6 +19,7 @@ use tracing::{debug, warn};
 
 use crate::amqp::Amqp;
 use crate::config::{Address, Listen};
+use crate::counted::Counted;
 use crate::listener::{self, Admission, BindError};
 use crate::tls::Tls;
 
@@ -215,7 +216,9 @@ impl Clients {
 
     async fn serve(&self, protocol: Protocol, stream: Box<dyn Stream>, client: Client, via: Option<Standby>) {
         let peer = client.address;
-        let mut broker = self.broker.certified(client.certified);
+        let written = Written::default();
+        let stream = Counted::new(stream, written.clone());
+        let mut broker = self.broker.certified(client.certified).counting(written);
         if let Some(standby) = via {
             broker = broker.relayed(Arc::new(move || standby.is_lost()));
         }

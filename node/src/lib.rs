@@ -9,6 +9,7 @@ mod archive;
 mod cli;
 mod clients;
 mod config;
+mod counted;
 mod dev_cluster;
 mod http;
 mod inventory;

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use rustix::net::sockopt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tracing::warn;
@@ -17,6 +18,10 @@ use crate::config::Address;
 const BACKLOG: u32 = 4096;
 /// Connections taken before waiting for their tasks to start.
 const BURST: u32 = 4;
+/// TCP keep-alive finds a client that has vanished without a word in a minute, even if it asked for no heart-beats.
+const KEEP_ALIVE_AFTER: Duration = Duration::from_secs(30);
+const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(10);
+const KEEP_ALIVE_PROBES: u32 = 3;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
 const PAUSE_BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
 
@@ -50,6 +55,14 @@ pub async fn bind(key: &'static str, address: &Address) -> Result<TcpListener, B
     listen.await.map_err(|source| BindError { key, address: address.clone(), source })
 }
 
+fn tune(stream: &TcpStream) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    sockopt::set_tcp_keepidle(stream, KEEP_ALIVE_AFTER)?;
+    sockopt::set_tcp_keepintvl(stream, KEEP_ALIVE_INTERVAL)?;
+    sockopt::set_tcp_keepcnt(stream, KEEP_ALIVE_PROBES)?;
+    Ok(sockopt::set_socket_keepalive(stream, true)?)
+}
+
 /// Counts connections against a limit.
 pub struct Admission {
     /// What the limit is called in a warning.
@@ -81,7 +94,7 @@ impl Admission {
             match listener.accept().await {
                 Ok((stream, peer)) => {
                     if let Some(place) = self.admit(peer)
-                        && stream.set_nodelay(true).is_ok()
+                        && tune(&stream).is_ok()
                     {
                         return (stream, peer, place);
                     }

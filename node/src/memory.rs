@@ -13,6 +13,8 @@ use crate::config::Config;
 
 /// What a connection with a consumer takes.
 const CONNECTION_BYTES: u64 = 64 << 10;
+/// What an idle queue takes.
+const DESTINATION_BYTES: u64 = 2 << 10;
 /// Below this, the shares leave too little for what a node needs whatever its load.
 const LIMIT_MIN: u64 = 256 << 20;
 
@@ -21,17 +23,21 @@ pub fn fit_to_cgroup(config: &mut Config) {
     let Some(memory) = limit(&groups, Path::new("/sys/fs/cgroup")) else { return };
     let (source, limits, shown) = (&config.source, &mut config.broker.limits, ByteSize(memory));
     let mut connection_bytes = u64::from(config.connections) * CONNECTION_BYTES;
+    let mut destination_bytes = limits.destinations.saturating_mul(DESTINATION_BYTES);
     let (mut lowered, mut excessive) = (Vec::new(), Vec::new());
     for (key, bytes, parts) in [
         ("limits.index_bytes", &mut limits.index_bytes, 4),
+        ("limits.transit_bytes", &mut limits.transit_bytes, 8),
         ("limits.non_persistent_memory_bytes", &mut config.scratch.memory_bytes, 16),
         ("limits.cache_bytes", &mut config.store.cache_bytes, 32),
         ("limits.message_bytes", &mut limits.message_bytes, 32),
         ("limits.connections", &mut connection_bytes, 4),
+        ("limits.destinations", &mut destination_bytes, 16),
     ] {
         let share = memory / parts;
         let value = match key {
             "limits.connections" => (share / CONNECTION_BYTES).to_string(),
+            "limits.destinations" => (share / DESTINATION_BYTES).to_string(),
             _ => ByteSize(share).to_string(),
         };
         if *bytes > share && source.sets(key) {
@@ -41,6 +47,7 @@ pub fn fit_to_cgroup(config: &mut Config) {
             lowered.push(format!("{key} to {value}"));
         }
     }
+    limits.destinations = destination_bytes / DESTINATION_BYTES;
     config.connections = (connection_bytes / CONNECTION_BYTES) as u32;
     config.spread_message_limit();
 

@@ -18,11 +18,12 @@ use prometheus_client::metrics::histogram::Histogram;
 use rustc_hash::FxHashMap;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
-use tokio::time::Instant;
+use tokio::time::{Instant, MissedTickBehavior};
 
 use crate::desk::Reply;
 use crate::link::Outlet;
 use crate::reader::Reader;
+use crate::transit::{Review, Transit};
 use crate::watchdog::Pulse;
 use crate::{BrokerError, Input};
 
@@ -45,6 +46,8 @@ pub(crate) struct Driver {
     /// The node is stopping, and takes no new term.
     retired: bool,
     effects: Vec<Effect>,
+    review: Review,
+    pub transit: Arc<Transit>,
     pub commit_seconds: Histogram,
     pub pulse: Pulse,
     pub level: watch::Sender<FormatLevel>,
@@ -93,6 +96,7 @@ impl Driver {
         mailbox: mpsc::UnboundedSender<Input>,
         announce: watch::Sender<Option<Epoch>>,
     ) -> Self {
+        let transit = Arc::new(Transit::new(settings.limits.transit_bytes));
         Self {
             host,
             core: Core::new(settings),
@@ -105,6 +109,8 @@ impl Driver {
             connections: 0,
             retired: false,
             effects: Vec::new(),
+            review: Review::new(transit.clone()),
+            transit,
             commit_seconds: ferrymq_store::latency_histogram(),
             pulse: Pulse::default(),
             level: watch::Sender::default(),
@@ -119,9 +125,13 @@ impl Driver {
         let (mut events, mut inputs) = (Vec::new(), Vec::new());
         let mut alarm = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
         let mut deadline = None;
+        let mut reviews = tokio::time::interval(Review::PERIOD);
+        reviews.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
+            let mut is_review_due = false;
             tokio::select! {
                 biased;
+                _ = reviews.tick() => is_review_due = true,
                 count = log.recv_many(&mut events, LOG_EVENTS_PER_STEP) => if count == 0 {
                     return Ok(());
                 },
@@ -141,6 +151,9 @@ impl Driver {
                 self.publish_level();
             }
             inputs.drain(..).try_for_each(|input| self.on_input(input))?;
+            if is_review_due {
+                self.review_connections();
+            }
             self.step();
 
             let next = self.core.next_deadline().filter(|_| !self.is_winding_down());
@@ -238,7 +251,7 @@ impl Driver {
                     self.announce.send_replace(None);
                 }
             }
-            (Input::Connect(reply), Some(term)) => {
+            (Input::Connect(written, reply), Some(term)) => {
                 self.connections += 1;
                 let id = ConnectionId(self.connections);
                 let (outlet, link) = Outlet::open(
@@ -247,6 +260,8 @@ impl Driver {
                     term.epoch,
                     term.reader.clone(),
                     self.mailbox.clone(),
+                    self.transit.open(id),
+                    written,
                 );
                 term.outlets.insert(id, outlet);
                 drop(reply.send(link));
@@ -277,6 +292,18 @@ impl Driver {
             _ => {}
         }
         Ok(())
+    }
+
+    fn review_connections(&mut self) {
+        let mut term = self.term.as_mut().filter(|term| term.closers.is_empty());
+        let outlets = term.iter().flat_map(|term| &term.outlets);
+        let connections = outlets.map(|(&id, outlet)| (id, &*outlet.account, &outlet.written));
+        for (id, reason) in self.review.run(&mut self.core, connections, self.log_full) {
+            if let Some(outlet) = term.as_mut().and_then(|term| term.outlets.remove(&id)) {
+                outlet.tell(Some(Event::Evicted(reason.to_owned())), 0);
+                self.core.interrupt(id);
+            }
+        }
     }
 
     fn is_winding_down(&self) -> bool {

@@ -10,6 +10,7 @@ mod link;
 mod logins;
 mod reader;
 mod survey;
+mod transit;
 mod users;
 mod watchdog;
 
@@ -33,6 +34,7 @@ pub use conversion::converting;
 pub use desk::{Desk, DeskError, Search, Underway};
 pub use link::{Closed, Commands, Events, Link, RelayWatch};
 pub use logins::{Credentials, LoggedIn, LoginRefused, Logins};
+pub use transit::{Intake, Transit, Usage, Written};
 pub use users::{Account, Edition, Password, Role, Secret, Users};
 
 /// The node cannot go on serving.
@@ -46,9 +48,9 @@ pub enum BrokerError {
     Task(#[from] tokio::task::JoinError),
 }
 
-/// The core's mailbox. Each link's share of it is bounded by the link's budget.
+/// The core's mailbox. Each link's share of it is bounded by the link's window.
 enum Input {
-    Connect(oneshot::Sender<Link>),
+    Connect(Written, oneshot::Sender<Link>),
     Command(ConnectionId, Request, Command),
     Disconnect(ConnectionId),
     /// The connection is gone, through no fault of its client's.
@@ -76,6 +78,8 @@ pub struct Broker {
     commit_seconds: Histogram,
     pulse: watchdog::Pulse,
     scratch: Scratch,
+    transit: Arc<Transit>,
+    written: Option<Written>,
 }
 
 impl Broker {
@@ -112,6 +116,8 @@ impl Broker {
             commit_seconds,
             pulse: driver.pulse.clone(),
             scratch,
+            transit: driver.transit.clone(),
+            written: None,
         };
         (broker, driver.run(events, inputs))
     }
@@ -130,6 +136,15 @@ impl Broker {
     /// A handle for one connection, which a standby relays.
     pub fn relayed(&self, relay: Arc<dyn RelayWatch>) -> Self {
         Self { relay: Some(relay), ..self.clone() }
+    }
+
+    /// A handle for one connection, whose socket's writes are counted there.
+    pub fn counting(&self, written: Written) -> Self {
+        Self { written: Some(written), ..self.clone() }
+    }
+
+    pub fn transit(&self) -> &Transit {
+        &self.transit
     }
 
     /// See [`Core::reconfigure`]. The core hears first, so it knows every user who can log in.
@@ -181,7 +196,8 @@ impl Broker {
 
     /// For what the node does of its own accord, such as dialing a bridge. It needs no login or permission.
     pub async fn connect_trusted(&self) -> Option<Link> {
-        let mut link = self.ask(Input::Connect).await?;
+        let mut link =
+            self.ask(|reply| Input::Connect(self.written.clone().unwrap_or_default(), reply)).await?;
         link.commands.watch(self.relay.clone());
         Some(link)
     }

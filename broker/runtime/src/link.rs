@@ -1,8 +1,10 @@
 //! One connection's way to the core and back.
 //!
-//! Each command takes a share of the link's budget until it is finished and its reply has been taken, so a held
-//! producer or a client that does not read costs bounded memory, and slows only its own socket.
+//! Each command counts against the connection's account with the node until it is finished and its reply has been
+//! taken, and so do the messages being delivered. So a held producer or a client that does not read costs bounded
+//! memory, and slows only its own socket.
 
+use std::cmp::Ordering;
 use std::collections::VecDeque;
 use std::fmt::Display;
 use std::sync::Arc;
@@ -14,21 +16,14 @@ use ferrymq_core::message::{Locator, Message};
 use ferrymq_log::Epoch;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::sync::{mpsc, watch};
 
 use crate::reader::Reader;
+use crate::transit::{ALLOWANCE_BYTES, Account, Charge, Intake, Written};
 use crate::{BrokerError, Credentials, Input, LoginRefused, Logins};
 
-const BUDGET_BYTES: usize = 4 << 20;
-/// What joining adds: a bridge serves many destinations, and those that are held must not stop the rest.
-const BRIDGE_BUDGET_BYTES: usize = 124 << 20;
-const WEIGHT_MIN: usize = 512;
-/// One large message that is held must leave room for the acknowledgements that would free it.
-const WEIGHT_MAX: usize = BUDGET_BYTES / 4;
-/// What a finished command still takes until its reply has been taken.
-const REPLY_WEIGHT: u32 = 128;
 const READ_AHEAD_EVENTS: usize = 512;
-const READ_AHEAD_BYTES: u64 = 1 << 20;
+const READ_AHEAD_BYTES: usize = 1 << 20;
 
 pub struct Link {
     /// The same on every node of the broker.
@@ -42,13 +37,14 @@ pub struct Link {
 #[error("this node has stopped serving the connection")]
 pub struct Closed;
 
-/// An event, and the budget that taking it gives back.
-type Outgoing = (Event<Locator>, u32);
+/// An event, and whether it is a reply that counts against the window until it is taken.
+type Outgoing = (Event<Locator>, bool);
 
 /// The core's end of a link. Dropping it ends the link.
 pub(crate) struct Outlet {
     events: mpsc::UnboundedSender<Outgoing>,
-    budget: Arc<Semaphore>,
+    pub account: Arc<Account>,
+    pub written: Written,
     _alive: watch::Sender<()>,
 }
 
@@ -59,8 +55,10 @@ impl Outlet {
         epoch: Epoch,
         reader: Reader,
         mailbox: mpsc::UnboundedSender<Input>,
+        account: Account,
+        written: Written,
     ) -> (Self, Link) {
-        let budget = Arc::new(Semaphore::new(BUDGET_BYTES));
+        let account = Arc::new(account);
         let (sender, incoming) = mpsc::unbounded_channel();
         let (alive, ended) = watch::channel(());
         let events = Events {
@@ -69,33 +67,45 @@ impl Outlet {
             reading: None,
             read: VecDeque::new(),
             reader,
-            budget: Arc::clone(&budget),
+            account: account.clone(),
+            unwritten: 0,
             ended,
             mailbox: mailbox.clone(),
         };
         let commands = Commands {
             id,
             mailbox,
-            budget: Arc::clone(&budget),
+            account: account.clone(),
             opener: Opener::Node,
             certified: None,
             relay: None,
         };
-        (Self { events: sender, budget, _alive: alive }, Link { broker_id, epoch, commands, events })
+        (
+            Self { events: sender, account, written, _alive: alive },
+            Link { broker_id, epoch, commands, events },
+        )
     }
 
     pub fn tell(&self, event: Option<Event<Locator>>, weight: u32) {
-        let kept = weight.min(REPLY_WEIGHT);
-        let queued = event.is_some_and(|event| self.events.send((event, kept)).is_ok());
-        if weight > 0 {
-            self.budget.add_permits((weight - if queued { kept } else { 0 }) as usize);
+        let charge = Charge::from_weight(weight);
+        if let Some(charge) = charge {
+            self.account.window.finish(charge, event.is_some());
+            if let Some(bytes) = charge.large_bytes() {
+                self.account.inbound.finish(bytes);
+            }
+        }
+        if let Some(event) = event
+            && self.events.send((event, charge.is_some())).is_err()
+            && charge.is_some()
+        {
+            self.account.window.reply_taken();
         }
     }
 }
 
 impl Drop for Outlet {
     fn drop(&mut self) {
-        self.budget.close();
+        self.account.close();
     }
 }
 
@@ -117,7 +127,7 @@ impl<F: Fn() -> bool + Send + Sync> RelayWatch for F {
 pub struct Commands {
     id: ConnectionId,
     mailbox: mpsc::UnboundedSender<Input>,
-    budget: Arc<Semaphore>,
+    account: Arc<Account>,
     opener: Opener,
     certified: Option<Arc<str>>,
     relay: Option<Arc<dyn RelayWatch>>,
@@ -181,13 +191,13 @@ impl Commands {
     /// Waits while the connection has too much unfinished work: keep taking [`Events`] meanwhile. A cancelled call
     /// sends nothing.
     pub async fn send(&self, request: Option<RequestId>, mut command: Command) -> Result<(), Closed> {
-        let size = match &mut command {
+        let charge = match &mut command {
             Command::Send { message, .. } | Command::Bridge(BridgeCommand::Transfer { message, .. }) => {
-                message.size()
+                Charge::Send(message.size())
             }
             Command::Bridge(BridgeCommand::Join(_)) => {
-                self.budget.add_permits(BRIDGE_BUDGET_BYTES);
-                0
+                self.account.window.widen_for_bridge();
+                Charge::Other
             }
             Command::Open(client) => {
                 let (user, otherwise) = match &self.opener {
@@ -197,20 +207,32 @@ impl Commands {
                 };
                 client.login = if user.is_some() { Login::Checked } else { otherwise };
                 client.user = user.or(client.user.take());
-                0
+                Charge::Other
             }
             // The gateway is tidying up after a client that it takes to have hung up.
             Command::RemoveConsumer { .. } | Command::Close { .. } if self.has_lost_relay() => {
                 let _ = self.mailbox.send(Input::Interrupt(self.id));
                 return Err(Closed);
             }
-            _ => 0,
+            _ => Charge::Other,
         };
-        let weight = size.clamp(WEIGHT_MIN, WEIGHT_MAX) as u32;
-        self.budget.acquire_many(weight).await.map_err(|_| Closed)?.forget();
-        self.mailbox
-            .send(Input::Command(self.id, Request { id: request, weight }, command))
-            .map_err(|_| Closed)
+        if let Some(bytes) = charge.large_bytes()
+            && !self.account.inbound.reserve(bytes).await
+        {
+            return Err(Closed);
+        }
+        if !self.account.window.take(charge).await {
+            return Err(Closed);
+        }
+        if let Some(bytes) = charge.large_bytes() {
+            self.account.inbound.pass_on(bytes);
+        }
+        let request = Request { id: request, weight: charge.to_weight() };
+        self.mailbox.send(Input::Command(self.id, request, command)).map_err(|_| Closed)
+    }
+
+    pub fn intake(&self) -> Intake {
+        Intake(self.account.clone())
     }
 }
 
@@ -222,6 +244,8 @@ impl Drop for Commands {
 }
 
 /// What the core tells one connection, in order. Messages are read as they are taken, a little ahead.
+///
+/// A large message counts against the budget until the next event is asked for, so write it before asking.
 pub struct Events {
     incoming: mpsc::UnboundedReceiver<Outgoing>,
     /// Taken from `incoming`, and next to be given out.
@@ -230,7 +254,9 @@ pub struct Events {
     /// The messages of the first deliveries in `unread`.
     read: VecDeque<Option<Message>>,
     reader: Reader,
-    budget: Arc<Semaphore>,
+    account: Arc<Account>,
+    /// See [`Self::set_unwritten`].
+    unwritten: usize,
     ended: watch::Receiver<()>,
     mailbox: mpsc::UnboundedSender<Input>,
 }
@@ -260,14 +286,17 @@ impl Events {
     /// An event that is ready now, for filling one write with many.
     pub fn try_next(&mut self) -> Option<Event<Message>> {
         while self.reading.is_none() {
-            let (event, weight) = self.unread.pop_front().or_else(|| self.incoming.try_recv().ok())?;
+            if self.read.is_empty() {
+                self.account.outbound.release();
+            }
+            let (event, is_counted) = self.unread.pop_front().or_else(|| self.incoming.try_recv().ok())?;
             // Once the link has ended, the next master delivers.
-            if self.budget.is_closed() && matches!(event, Event::Delivery(_) | Event::Nothing(_)) {
+            if self.account.window.is_closed() && matches!(event, Event::Delivery(_) | Event::Nothing(_)) {
                 continue;
             }
             let Some(event) = event.read_with(|delivery| self.open(delivery)) else { continue };
-            if weight > 0 {
-                self.budget.add_permits(weight as usize);
+            if is_counted {
+                self.account.window.reply_taken();
             }
             return Some(event);
         }
@@ -279,8 +308,10 @@ impl Events {
         let message = match self.read.pop_front() {
             Some(message) => message?,
             None => {
-                let Some(cached) = self.reader.cached(&delivery.message) else {
-                    self.unread.push_front((Event::Delivery(delivery), 0));
+                let size = delivery.message.size as usize;
+                let has_room = |_: &_| size <= ALLOWANCE_BYTES || self.account.outbound.try_spare(size);
+                let Some(cached) = self.reader.cached(&delivery.message).filter(has_room) else {
+                    self.unread.push_front((Event::Delivery(delivery), false));
                     self.read_ahead();
                     return None;
                 };
@@ -293,22 +324,54 @@ impl Events {
     fn read_ahead(&mut self) {
         let room = READ_AHEAD_EVENTS.saturating_sub(self.unread.len());
         self.unread.extend(std::iter::from_fn(|| self.incoming.try_recv().ok()).take(room));
+        let (mut locators, mut bytes) = self.first_locators(READ_AHEAD_BYTES);
+        if locators.len() > 1 && bytes > ALLOWANCE_BYTES && !self.account.outbound.try_spare(bytes) {
+            (locators, bytes) = self.first_locators(ALLOWANCE_BYTES);
+        }
+        let (account, reader) = (self.account.clone(), self.reader.clone());
+        self.reading = Some(Box::pin(async move {
+            if locators.len() == 1 && bytes > ALLOWANCE_BYTES && !account.outbound.reserve(bytes).await {
+                return Ok(Vec::new());
+            }
+            reader.read(locators).await
+        }));
+    }
+
+    /// Those of the next deliveries that fit in so many bytes, but at least one, and their size.
+    fn first_locators(&self, bytes_max: usize) -> (Vec<Locator>, usize) {
         let (mut locators, mut bytes) = (Vec::new(), 0);
         for (event, _) in &self.unread {
             if let Event::Delivery(delivery) = event {
-                bytes += u64::from(delivery.message.size);
-                if bytes > READ_AHEAD_BYTES && !locators.is_empty() {
+                let size = delivery.message.size as usize;
+                if bytes + size > bytes_max && !locators.is_empty() {
                     break;
                 }
+                bytes += size;
                 locators.push(delivery.message);
             }
         }
-        self.reading = Some(Box::pin(self.reader.clone().read(locators)));
+        (locators, bytes)
+    }
+
+    /// For a connection whose writes are not [counted](crate::Broker::counting): it has written more of a large message.
+    pub fn note_progress(&self) {
+        self.account.outbound.note_progress();
+    }
+
+    /// For a gateway that takes further events while so many bytes of earlier deliveries wait in it.
+    pub fn set_unwritten(&mut self, bytes: usize) {
+        let bytes = if bytes > ALLOWANCE_BYTES { bytes } else { 0 };
+        match bytes.cmp(&self.unwritten) {
+            Ordering::Greater => self.account.outbound.pass_on(bytes - self.unwritten),
+            Ordering::Less => self.account.outbound.finish(self.unwritten - bytes),
+            Ordering::Equal => {}
+        }
+        self.unwritten = bytes;
     }
 
     /// Delivers nothing more, so that no message overtakes the one that could not be read.
     fn fail(&self, error: BrokerError) {
-        self.budget.close();
+        self.account.close();
         let _ = self.mailbox.send(Input::Fault(error));
     }
 

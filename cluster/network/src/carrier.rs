@@ -120,7 +120,9 @@ async fn read(
     refuse: mpsc::Sender<Answer>,
 ) -> Result<Infallible, Ending> {
     let mut unpacker = Unpacker::new(limit + GROWTH_BYTES_MAX);
+    let intake = commands.intake();
     loop {
+        intake.room(unpacker.buffered_bytes()).await;
         for item in reader.read().await?.items {
             let (request, command) = match unpacker.take(item)? {
                 None => continue,
@@ -166,6 +168,9 @@ async fn write(
             outcome = pack(&mut packer, event);
         }
         writer.write(packer.frame()).await?;
+        if !packer.is_empty() {
+            events.note_progress();
+        }
         outcome?;
     }
 }

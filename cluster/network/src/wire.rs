@@ -111,6 +111,11 @@ impl Unpacker {
         Self { message_bytes_max, partial: None }
     }
 
+    /// What it has of a message that is not yet whole.
+    pub fn buffered_bytes(&self) -> usize {
+        self.partial.as_ref().and_then(|partial| partial.bytes.as_ref()).map_or(0, BytesMut::len)
+    }
+
     /// `None` in the middle of a message.
     pub fn take(&mut self, item: Item) -> Result<Option<Arrival>, Ending> {
         match (item.kind, self.partial.take()) {

@@ -7,8 +7,8 @@ use std::net::SocketAddr;
 use std::pin::pin;
 use std::time::{Duration, SystemTime};
 
-use bytes::BytesMut;
-use ferrymq_broker::{Broker, Link};
+use bytes::{BufMut, BytesMut};
+use ferrymq_broker::{Broker, Intake, Link};
 use ferrymq_core::Timestamp;
 use futures_util::FutureExt;
 use futures_util::future::{Fuse, FusedFuture};
@@ -62,6 +62,17 @@ fn now() -> Timestamp {
     Timestamp::default() + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
+/// Reads once, when the node has room beside the `input` and the bytes that were `taken` from it. Cancel-safe.
+async fn read_some(
+    read: &mut (impl AsyncRead + Unpin),
+    input: &mut BytesMut,
+    taken: usize,
+    intake: &Intake,
+) -> io::Result<usize> {
+    intake.room(input.len() + taken).await;
+    read.read_buf(&mut input.limit(Intake::READ_BYTES_MAX)).await
+}
+
 /// Writes some of the output, or once that is empty, flushes. Cancel-safe.
 async fn write_some(write: &mut (impl AsyncWrite + Unpin), output: &mut Output) -> io::Result<bool> {
     if output.unwritten().is_empty() {
@@ -81,6 +92,7 @@ async fn drive<S: AsyncRead + AsyncWrite>(
     terms: Terms,
 ) -> Result<(), ConnectionError> {
     let Link { commands, mut events, .. } = link;
+    let intake = commands.intake();
     let (mut read, mut write) = tokio::io::split(stream);
     let heartbeat = terms.heartbeat;
     let period = heartbeat.map_or(TICK_MAX, |heartbeat| TICK_MAX.min(heartbeat.timeout / 2));
@@ -115,6 +127,7 @@ async fn drive<S: AsyncRead + AsyncWrite>(
             rejects_due.set(sleep(REJECT_DELAY).fuse());
         }
         let wants_input = is_readable && sending.is_terminated() && session.wants_input();
+        let taken = session.buffered_bytes();
         if wants_input && input.capacity() - input.len() < QUIET_READ_BYTES {
             input.reserve(if is_busy { BUSY_READ_BYTES } else { QUIET_READ_BYTES });
         }
@@ -125,7 +138,7 @@ async fn drive<S: AsyncRead + AsyncWrite>(
         is_flushed &= output.unwritten().is_empty();
         let has_room = output.has_room();
         tokio::select! {
-            count = read.read_buf(&mut input), if wants_input => {
+            count = read_some(&mut read, &mut input, taken, &intake), if wants_input => {
                 session.set_time(now());
                 silence = Duration::ZERO;
                 is_busy = count.as_ref().is_ok_and(|&count| count >= QUIET_READ_BYTES);
@@ -155,13 +168,15 @@ async fn drive<S: AsyncRead + AsyncWrite>(
             }
             _ = &mut sending, if !sending.is_terminated() => {}
             _ = ticks.tick() => {
-                silence = if wants_input { silence + period } else { Duration::ZERO };
+                let is_reading = wants_input && !intake.is_waiting();
+                silence = if is_reading { silence + period } else { Duration::ZERO };
                 if let Some(heartbeat) = heartbeat.filter(|heartbeat| silence > heartbeat.patience) {
                     return Err(ConnectionError::Silent(heartbeat.patience));
                 }
                 session.set_time(now());
-                session.tick();
+                session.tick(is_reading);
             }
+            () = intake.probe_due() => session.probe(),
             () = &mut rejects_due, if !rejects_due.is_terminated() => session.settle_postponed(),
             () = &mut deadline, if !deadline.is_terminated() => break,
             () = &mut cut_off => break,

@@ -7,9 +7,9 @@ use std::net::SocketAddr;
 use std::pin::pin;
 use std::time::Duration;
 
-use bytes::BytesMut;
+use bytes::{BufMut, BytesMut};
 use fe2o3_amqp_types::definitions::AmqpError;
-use ferrymq_broker::{Broker, Link};
+use ferrymq_broker::{Broker, Intake, Link};
 use futures_util::FutureExt;
 use futures_util::future::{Fuse, FusedFuture};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -66,6 +66,17 @@ pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
     }
 }
 
+/// Reads once, when the node has room beside the `input` and the bytes that were `taken` from it. Cancel-safe.
+async fn read_some(
+    read: &mut (impl AsyncRead + Unpin),
+    input: &mut BytesMut,
+    taken: usize,
+    intake: &Intake,
+) -> io::Result<usize> {
+    intake.room(input.len() + taken).await;
+    read.read_buf(&mut input.limit(Intake::READ_BYTES_MAX)).await
+}
+
 /// Writes some of the output, or once that is empty, flushes. Cancel-safe.
 async fn write_some(write: &mut (impl AsyncWrite + Unpin), output: &mut Output) -> io::Result<bool> {
     if output.unwritten().is_empty() {
@@ -85,6 +96,7 @@ async fn drive<S: AsyncRead + AsyncWrite>(
     terms: Terms,
 ) -> Result<(), ConnectionError> {
     let Link { commands, mut events, .. } = link;
+    let intake = commands.intake();
     let (mut read, mut write) = tokio::io::split(stream);
     let (idle_timeout, patience) = (terms.idle_timeout, terms.patience);
     // A frame leaves at least every other tick.
@@ -116,13 +128,15 @@ async fn drive<S: AsyncRead + AsyncWrite>(
             peer.output = Output::default();
         }
         let wants_input = sending.is_terminated() && peer.wants_input();
+        let taken = peer.assembling_bytes();
         if wants_input && input.capacity() - input.len() < QUIET_READ_BYTES {
             input.reserve(if is_busy { BUSY_READ_BYTES } else { QUIET_READ_BYTES });
         }
         is_flushed &= peer.output.unwritten().is_empty();
+        events.set_unwritten(peer.waiting_bytes());
         let has_room = peer.has_room();
         tokio::select! {
-            count = read.read_buf(&mut input), if wants_input => {
+            count = read_some(&mut read, &mut input, taken, &intake), if wants_input => {
                 silence = Duration::ZERO;
                 is_busy = count.as_ref().is_ok_and(|&count| count >= QUIET_READ_BYTES);
                 if !matches!(count, Ok(1..)) {
@@ -140,24 +154,28 @@ async fn drive<S: AsyncRead + AsyncWrite>(
             event = events.next(), if has_room => {
                 let Some(event) = event else { break };
                 peer.hear(event);
-                while peer.has_room() && let Some(event) = events.try_next() {
+                while peer.has_room() {
+                    events.set_unwritten(peer.waiting_bytes());
+                    let Some(event) = events.try_next() else { break };
                     peer.hear(event);
                 }
                 peer.flush();
             }
             _ = &mut sending, if !sending.is_terminated() => {}
             _ = ticks.tick() => {
-                silence = if wants_input { silence + period } else { Duration::ZERO };
+                let is_reading = wants_input && !intake.is_waiting();
+                silence = if is_reading { silence + period } else { Duration::ZERO };
                 if let Some(patience) = patience.filter(|&patience| silence > patience) {
                     let text = format!("the peer sent nothing, not even an empty frame, for {patience:?}");
                     peer.abandon(Some(Fault::new(AmqpError::ResourceLimitExceeded, text)));
                 }
                 let is_due = !std::mem::take(&mut has_written) && idle_timeout.is_some();
                 // While the socket is not read, only a failed write can show that the client has gone.
-                if is_flushed && (is_due || !wants_input) {
+                if is_flushed && (is_due || !is_reading) {
                     peer.keep_alive();
                 }
             }
+            () = intake.probe_due(), if is_flushed => peer.keep_alive(),
             () = &mut deadline, if !deadline.is_terminated() => break,
             () = &mut cut_off => break,
         }

@@ -6,28 +6,25 @@
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use ferrymq_broker::Broker;
 use ferrymq_core::Refusal;
 use ferrymq_proto::client as pb;
+use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
-use futures_util::{FutureExt, StreamExt};
-use http_body_util::{BodyStream, StreamBody};
 use prost::Message;
 use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
 use tonic::body::Body;
-use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
-use tonic::server::{Grpc, NamedService};
-use tonic::{Status, Streaming};
+use tonic::server::NamedService;
 
+use crate::framing::{self, Requests};
 use crate::request::Refused;
 use crate::{Settings, session};
 
-/// Room for `Open` and for what arrives together with it.
-const BYTES_BEFORE_LOGIN: usize = 1 << 20;
 /// All of a request but a flat body.
 const STRUCTURE_BYTES_MAX: usize = 4 << 20;
 
@@ -56,66 +53,11 @@ impl tower::Service<hyper::Request<Body>> for SessionService {
             return ready(Ok(Status::unimplemented("the only method is Session").into_http())).boxed();
         };
         let logged_in: Arc<Notify> = request.extensions().get().cloned().unwrap_or_default();
+        let hang_up: CancellationToken = request.extensions().get().cloned().unwrap_or_default();
         let (broker, settings) = (broker.clone(), self.settings.clone());
-        let mut grpc = Grpc::new(Undecoded).max_decoding_message_size(settings.request_bytes_max());
-        let is_open = Arc::new(AtomicBool::new(false));
-        let request = request.map(|body| guarded(body, is_open.clone()));
-        let session = tower::service_fn(move |call: tonic::Request<Streaming<Bytes>>| {
-            let (broker, settings, is_open) = (broker.clone(), settings.clone(), is_open.clone());
-            let responses =
-                session::run(call.into_inner(), peer, broker, settings, is_open, logged_in.clone());
-            ready(Ok::<_, Status>(tonic::Response::new(responses)))
-        });
-        async move { Ok(grpc.streaming(session, request).await) }.boxed()
-    }
-}
-
-/// Takes little from a caller that has not logged in, and keeps a cancelled call from reading as an orderly end.
-fn guarded(body: Body, is_open: Arc<AtomicBool>) -> Body {
-    let mut bytes = 0_usize;
-    Body::new(StreamBody::new(BodyStream::new(body).map(move |frame| {
-        let frame = frame.map_err(|status| Status::aborted(status.message()))?;
-        bytes = bytes.saturating_add(frame.data_ref().map_or(0, Bytes::len));
-        if bytes > BYTES_BEFORE_LOGIN && !is_open.load(Ordering::Relaxed) {
-            return Err(Status::invalid_argument("the first request must be a small Open"));
-        }
-        Ok(frame)
-    })))
-}
-
-/// Encodes responses and leaves requests as bytes.
-struct Undecoded;
-
-impl Codec for Undecoded {
-    type Encode = pb::Response;
-    type Decode = Bytes;
-    type Encoder = Self;
-    type Decoder = Self;
-
-    fn encoder(&mut self) -> Self {
-        Self
-    }
-
-    fn decoder(&mut self) -> Self {
-        Self
-    }
-}
-
-impl Encoder for Undecoded {
-    type Item = pb::Response;
-    type Error = Status;
-
-    fn encode(&mut self, response: pb::Response, output: &mut EncodeBuf) -> Result<(), Status> {
-        response.encode(output).map_err(|error| Status::internal(error.to_string()))
-    }
-}
-
-impl Decoder for Undecoded {
-    type Item = Bytes;
-    type Error = Status;
-
-    fn decode(&mut self, input: &mut DecodeBuf) -> Result<Option<Bytes>, Status> {
-        Ok(Some(input.copy_to_bytes(input.remaining())))
+        let requests = Requests::new(request.into_body(), settings.request_bytes_max());
+        ready(Ok(framing::respond(session::run(requests, peer, broker, settings, logged_in, hang_up))))
+            .boxed()
     }
 }
 

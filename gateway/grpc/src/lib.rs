@@ -5,6 +5,7 @@
 
 mod allowance;
 mod codec;
+mod framing;
 mod message;
 mod request;
 mod session;
@@ -23,6 +24,7 @@ use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Notify;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic_health::server::health_reporter;
 use tower::ServiceExt;
@@ -30,8 +32,8 @@ use tower::ServiceExt;
 use crate::allowance::Allowance;
 use crate::codec::SessionService;
 
-/// What one call may send ahead of the broker's reading.
-const WINDOW_BYTES: u32 = 8 << 20;
+/// What one call may send ahead of the broker's reading. A call that is held keeps that much in memory.
+const WINDOW_BYTES: u32 = 1 << 20;
 const FRAME_BYTES_MAX: u32 = 256 << 10;
 /// On one connection. Further calls wait in the client.
 const CALLS_MAX: u32 = 32;
@@ -105,6 +107,8 @@ impl Gateway {
         let (logged_in, is_grpc) = (Arc::new(Notify::new()), Arc::new(AtomicBool::new(false)));
         let (announce, has_called, needs_login) = (logged_in.clone(), is_grpc.clone(), broker.has_users());
         let broker = broker.clone();
+        let hang_up = CancellationToken::new();
+        let for_calls = hang_up.clone();
         let service = self.routes.clone().map_request(move |mut request: hyper::Request<_>| {
             has_called.store(true, Ordering::Relaxed);
             if !needs_login {
@@ -112,6 +116,7 @@ impl Gateway {
             }
             request.extensions_mut().insert(announce.clone());
             request.extensions_mut().insert(peer);
+            request.extensions_mut().insert(for_calls.clone());
             request.extensions_mut().insert(broker.clone());
             request
         });
@@ -140,6 +145,7 @@ impl Gateway {
                 false => return Err(ConnectionError::NoCall(self.login_timeout)),
             },
             result = &mut connection => Some(result),
+            () = hang_up.cancelled() => return Ok(()),
             _ = serving.wait_for(|now| *now != Some(epoch)) => None,
         };
         match ended {

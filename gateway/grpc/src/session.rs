@@ -5,10 +5,8 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use bytes::Bytes;
 use ferrymq_broker::{Broker, Commands, Events, Link};
 use ferrymq_core::Refusal;
 use ferrymq_core::command::{Command, Delivery, Event, RequestId, Seen};
@@ -19,9 +17,11 @@ use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use tokio::sync::{Notify, mpsc};
 use tokio::task::{JoinError, JoinHandle, spawn_blocking};
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
-use tonic::{Status, Streaming};
+use tonic::Status;
 
+use crate::framing::Requests;
 use crate::request::{self, Refused, Translator, reply};
 use crate::{Settings, codec, message};
 
@@ -29,6 +29,8 @@ use crate::{Settings, codec, message};
 const OWN: RequestId = RequestId(0);
 /// Refusals that need no word from the core, waiting to be written.
 const REFUSALS_MAX: usize = 64;
+/// A call whose client takes no responses cannot be ended by itself. So long after its link, its connection is closed.
+const LAST_RESPONSES: Duration = Duration::from_secs(3);
 const HEARTBEAT_MIN: Duration = Duration::from_millis(50);
 /// Copying more than this is left to another thread, lest it delay the heartbeats of any session.
 const INLINE_BYTES_MAX: usize = 1 << 20;
@@ -36,16 +38,16 @@ const INLINE_BYTES_MAX: usize = 1 << 20;
 type Responses = BoxStream<'static, Result<Kind, Status>>;
 
 pub(crate) fn run(
-    requests: Streaming<Bytes>,
+    requests: Requests,
     peer: SocketAddr,
     broker: Broker,
     settings: Arc<Settings>,
-    is_open: Arc<AtomicBool>,
     logged_in: Arc<Notify>,
+    hang_up: CancellationToken,
 ) -> BoxStream<'static, Result<pb::Response, Status>> {
     let session = async move {
         let limit = settings.login_timeout;
-        timeout(limit, open(requests, peer, &broker, &settings, &is_open, &logged_in))
+        timeout(limit, open(requests, peer, &broker, &settings, &logged_in, hang_up))
             .await
             .map_err(|_| Status::deadline_exceeded(format!("the session sent no Open within {limit:?}")))?
     };
@@ -53,14 +55,14 @@ pub(crate) fn run(
 }
 
 async fn open(
-    mut requests: Streaming<Bytes>,
+    mut requests: Requests,
     peer: SocketAddr,
     broker: &Broker,
     settings: &Settings,
-    is_open: &AtomicBool,
     logged_in: &Notify,
+    hang_up: CancellationToken,
 ) -> Result<Responses, Status> {
-    let first = requests.message().await?.map(codec::decode).transpose()?;
+    let first = requests.next().await?.map(codec::decode).transpose()?;
     let Some(Ok(pb::Request { id, kind: Some(pb::request::Kind::Open(open)) })) = first else {
         return Err(Status::invalid_argument("the first request must be Open"));
     };
@@ -85,20 +87,27 @@ async fn open(
     };
     commands.send(Some(OWN), command).await.map_err(|_| not_master())?;
     match events.next().await {
-        Some(Event::Reply { result: Ok(_), .. }) => is_open.store(true, Ordering::Relaxed),
+        Some(Event::Reply { result: Ok(_), .. }) => requests.opened(commands.intake()),
         Some(Event::Reply { result: Err(refusal), .. }) => return refuse(refusal),
         _ => return Err(not_master()),
     }
 
     let (refuse, refusals) = mpsc::channel(REFUSALS_MAX);
     let reading = Reading { requests, commands, refuse };
+    let link_ended = events.ended();
+    let reading = async move {
+        tokio::select! {
+            () = reading.run(translator) => {}
+            () = async { link_ended.await; sleep(LAST_RESPONSES).await } => hang_up.cancel(),
+        }
+    };
     let writing = Writing {
         events,
         refusals,
         heartbeat,
         message_bytes_max: settings.message_bytes_max,
         inflating: None,
-        _reading: AbortOnDropHandle::new(tokio::spawn(reading.run(translator))),
+        _reading: AbortOnDropHandle::new(tokio::spawn(reading)),
     };
     let broker = settings.broker_name.clone();
     let opened = Kind::Opened(pb::Opened { broker, request_bytes_max: settings.request_bytes_max() as u64 });
@@ -117,7 +126,7 @@ fn crashed(error: JoinError) -> Status {
 }
 
 struct Reading {
-    requests: Streaming<Bytes>,
+    requests: Requests,
     commands: Commands,
     /// An error ends the session.
     refuse: mpsc::Sender<Result<Kind, Status>>,
@@ -133,7 +142,7 @@ impl Reading {
     }
 
     async fn read(&mut self, mut translator: Translator) -> Result<(), Status> {
-        while let Some(bytes) = self.requests.message().await? {
+        while let Some(bytes) = self.requests.next().await? {
             let is_large = bytes.len() > INLINE_BYTES_MAX;
             let translate = move || {
                 let command = codec::decode(bytes)?.and_then(|request| translator.translate(request));

@@ -7,7 +7,7 @@ use std::future::pending;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use ferrymq_broker::{Broker, Commands, Events, Link};
+use ferrymq_broker::{Broker, Commands, Events, Intake, Link};
 use ferrymq_core::command::{Client, Command, Delivery, Event, Reply, RequestId, Seen};
 use ferrymq_core::message::Message;
 use ferrymq_core::session::{SessionCommand, SessionEvent, SessionReply};
@@ -45,9 +45,10 @@ pub async fn serve<S: AsyncRead + AsyncWrite>(
         (Instant::now() + settings.login_timeout, || Fault::NoLogin(settings.login_timeout));
     let link_ended = link.events.ended();
     let serving = async {
-        let (read, write) = timeout_at(deadline, ferrymq_socket::open(stream, settings, MQTT))
-            .await
-            .map_err(|_| too_late())??;
+        let (read, write) =
+            timeout_at(deadline, ferrymq_socket::open(stream, settings, MQTT, link.commands.intake()))
+                .await
+                .map_err(|_| too_late())??;
         let bytes_max = settings.message_bytes_max;
         let mut reading = Reading { socket: read, decoder: Decoder::new(bytes_max) };
         let outbound = Outbound::new(None, &ConnectProperties::default());
@@ -155,7 +156,7 @@ async fn converse<S: AsyncRead + AsyncWrite>(
     tokio::select! {
         () = reads => {}
         () = settles => {}
-        written = writing.run(&mut events, pongs, settle) => written?,
+        written = writing.run(&mut events, commands.intake(), pongs, settle) => written?,
     }
     read
 }
@@ -230,6 +231,7 @@ impl<S: AsyncRead + AsyncWrite> Writing<S> {
     async fn run(
         &mut self,
         events: &mut Events,
+        intake: Intake,
         mut pongs: mpsc::Receiver<()>,
         settle: mpsc::UnboundedSender<Command>,
     ) -> Result<(), Fault> {
@@ -244,6 +246,8 @@ impl<S: AsyncRead + AsyncWrite> Writing<S> {
                     Some(event) => next = Some(event),
                     None => return Ok(()),
                 },
+                // It also answers the PINGREQs that wait behind held sends.
+                () = intake.probe_due() => self.push(Packet::Pingresp),
             }
             while let Some(event) = next {
                 match event {
@@ -263,12 +267,14 @@ impl<S: AsyncRead + AsyncWrite> Writing<S> {
             }
         }
         // Events are still taken, since the broker accepts no commands while replies pile up.
-        while events
-            .next()
-            .await
-            .is_some_and(|event| !matches!(event, Event::Reply { request, .. } if is_close(request)))
-        {
-        }
+        let discard = async {
+            while let Some(event) = events.next().await {
+                if matches!(event, Event::Reply { request, .. } if is_close(request)) {
+                    break;
+                }
+            }
+        };
+        let _ = timeout(LAST_COMMANDS, discard).await;
         Ok(())
     }
 

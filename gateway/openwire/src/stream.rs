@@ -3,7 +3,8 @@
 use std::io;
 use std::time::Duration;
 
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, BufMut, BytesMut};
+use ferrymq_broker::Intake;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 
@@ -62,7 +63,7 @@ pub(crate) async fn greet<R: AsyncRead + Unpin, W: AsyncWrite + Unpin>(
     };
     let agreement = ours.agree(&theirs)?;
     let decoder = Decoder::new(agreement.format, frame_bytes_max);
-    let reader = FrameReader { read, buffer, decoder, is_busy: false, watch: None };
+    let reader = FrameReader { read, buffer, decoder, is_busy: false, watch: None, intake: None };
     let ticks = agreement.keep_alive_period().map(|period| {
         let mut ticks = tokio::time::interval_at(Instant::now() + period, period);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -80,7 +81,7 @@ async fn send(write: &mut (impl AsyncWrite + Unpin), bytes: &mut impl Buf) -> io
 
 /// False if the peer has hung up between frames.
 async fn read_more(read: &mut (impl AsyncRead + Unpin), buffer: &mut BytesMut) -> Result<bool, StreamError> {
-    match read.read_buf(buffer).await {
+    match read.read_buf(&mut buffer.limit(Intake::READ_BYTES_MAX)).await {
         Ok(1..) => Ok(true),
         Err(error) if error.kind() != io::ErrorKind::ConnectionReset => Err(error.into()),
         _ if buffer.is_empty() => Ok(false),
@@ -95,6 +96,8 @@ pub(crate) struct FrameReader<R> {
     /// The last read was large, so the next gets more room.
     is_busy: bool,
     watch: Option<Watch>,
+    /// Only on the broker's side.
+    pub intake: Option<Intake>,
 }
 
 #[derive(Clone, Copy)]
@@ -156,6 +159,9 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
     /// Reads once. False if the peer has hung up with nothing left in the buffer.
     async fn fill(&mut self) -> Result<bool, StreamError> {
         let before = self.buffer.len();
+        if let Some(intake) = &self.intake {
+            intake.room(before).await;
+        }
         // A large frame has its room already, and growing the buffer would copy it.
         if before < BUSY_READ_BYTES {
             self.buffer.reserve(if self.is_busy { BUSY_READ_BYTES } else { QUIET_READ_BYTES });

@@ -11,7 +11,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::BytesMut;
+use bytes::{BufMut, BytesMut};
+use ferrymq_broker::Intake;
 use futures_util::stream::{SplitSink, SplitStream};
 use futures_util::{SinkExt, StreamExt};
 use parking_lot::Mutex;
@@ -82,6 +83,11 @@ struct Watch<S> {
     heard: Instant,
     /// How many more bytes may come. `None` after login.
     allowance: Option<usize>,
+    intake: Intake,
+    /// What the gateway has yet to take from the reader's buffer.
+    buffered: usize,
+    /// What has come since the reader last got anything, and so lies in the WebSocket.
+    hidden: usize,
 }
 
 struct Watched<S>(Arc<Mutex<Watch<S>>>);
@@ -93,6 +99,7 @@ impl<S: AsyncRead> AsyncRead for Watched<S> {
             let text = format!("the client sent more than {BYTES_BEFORE_LOGIN} bytes without logging in");
             return Poll::Ready(Err(io::Error::other(text)));
         }
+        ready!(watch.intake.poll_room(context, watch.buffered + watch.hidden));
         let before = buffer.filled().len();
         match ready!(Pin::new(&mut watch.read).poll_read(context, buffer)) {
             // As good as an end: many clients leave like that.
@@ -100,7 +107,9 @@ impl<S: AsyncRead> AsyncRead for Watched<S> {
             result => result?,
         }
         watch.heard = Instant::now();
-        watch.allowance = watch.allowance.map(|left| left.saturating_sub(buffer.filled().len() - before));
+        let count = buffer.filled().len() - before;
+        watch.hidden += count;
+        watch.allowance = watch.allowance.map(|left| left.saturating_sub(count));
         Poll::Ready(Ok(()))
     }
 }
@@ -121,11 +130,19 @@ pub async fn open<S: AsyncRead + AsyncWrite>(
     stream: S,
     settings: &Settings,
     protocol: Protocol,
+    intake: Intake,
 ) -> Result<(Reader<S>, Writer<S>), SocketError> {
     let (read, write) = tokio::io::split(stream);
     let mut read = BufReader::with_capacity(PEEK_BYTES, read);
     let is_web = read.fill_buf().await.is_ok_and(|start| start.starts_with(b"G"));
-    let watch = Watch { read, heard: Instant::now(), allowance: Some(BYTES_BEFORE_LOGIN) };
+    let watch = Watch {
+        read,
+        heard: Instant::now(),
+        allowance: Some(BYTES_BEFORE_LOGIN),
+        intake,
+        buffered: 0,
+        hidden: 0,
+    };
     let watch = Arc::new(Mutex::new(watch));
     let read = Watched(watch.clone());
     let (sink, source) = if is_web {
@@ -173,18 +190,31 @@ impl<S: AsyncRead + AsyncWrite> Reader<S> {
             let heard = self.watch.lock().heard;
             match timeout_at(heard + patience, self.fill()).await {
                 Ok(result) => return result,
-                Err(_) if self.watch.lock().heard == heard => return Err(SocketError::Silent(patience)),
-                Err(_) => {}
+                Err(_) => {
+                    let mut watch = self.watch.lock();
+                    if watch.intake.is_waiting() {
+                        watch.heard = Instant::now();
+                    } else if watch.heard == heard {
+                        return Err(SocketError::Silent(patience));
+                    }
+                }
             }
         }
     }
 
     /// Reads once. False if the client has hung up.
     async fn fill(&mut self) -> Result<bool, SocketError> {
+        self.watch.lock().buffered = self.buffer.len();
+        let result = self.fill_from_source().await;
+        self.watch.lock().hidden = 0;
+        result
+    }
+
+    async fn fill_from_source(&mut self) -> Result<bool, SocketError> {
         match &mut self.source {
             Source::Bare(read) => {
                 self.buffer.reserve(if self.is_busy { BUSY_READ_BYTES } else { QUIET_READ_BYTES });
-                let count = read.read_buf(&mut self.buffer).await?;
+                let count = read.read_buf(&mut (&mut self.buffer).limit(Intake::READ_BYTES_MAX)).await?;
                 self.is_busy = count >= QUIET_READ_BYTES;
                 return Ok(count > 0);
             }
@@ -252,7 +282,13 @@ impl<S: AsyncRead + AsyncWrite> Writer<S> {
             (Sink::Web(messages), _) => {
                 for frame in frames.into_iter().map(bytes::Bytes::from) {
                     let text = self.prefers_text.then(|| Utf8Bytes::try_from(frame.clone()).ok()).flatten();
-                    messages.feed(text.map_or(Message::Binary(frame), Message::Text)).await?;
+                    if frame.len() > WRITE_BYTES {
+                        for fragment in websocket::fragments(frame, text.is_some(), WRITE_BYTES) {
+                            messages.feed(fragment).await?;
+                        }
+                    } else {
+                        messages.feed(text.map_or(Message::Binary(frame), Message::Text)).await?;
+                    }
                 }
             }
         }

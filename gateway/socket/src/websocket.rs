@@ -5,11 +5,15 @@
 
 use std::net::IpAddr;
 
+use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::handshake::server::{Callback, ErrorResponse, Request, Response};
 use tokio_tungstenite::tungstenite::http::header::{HOST, ORIGIN, SEC_WEBSOCKET_PROTOCOL};
 use tokio_tungstenite::tungstenite::http::{HeaderValue, StatusCode, Uri};
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+use tokio_tungstenite::tungstenite::protocol::frame::Frame;
+use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
 use tokio_tungstenite::{WebSocketStream, accept_hdr_async_with_config};
 
 use crate::{Settings, SocketError};
@@ -79,6 +83,16 @@ pub(crate) async fn accept<S: AsyncRead + AsyncWrite + Unpin>(
     let greeter = Greeter { origins: &settings.origins, subprotocols, refused: &mut refused };
     let accepted = accept_hdr_async_with_config(stream, greeter, Some(config)).await;
     accepted.map_err(|error| refused.map_or_else(|| error.into(), SocketError::Origin))
+}
+
+/// One message in frames of at most `bytes_max`. The WebSocket copies each frame, and keeps the room of its largest.
+pub(crate) fn fragments(mut rest: Bytes, is_text: bool, bytes_max: usize) -> impl Iterator<Item = Message> {
+    let mut kind = if is_text { Data::Text } else { Data::Binary };
+    std::iter::from_fn(move || {
+        let piece = Some(rest.split_to(rest.len().min(bytes_max))).filter(|piece| !piece.is_empty())?;
+        let code = OpCode::Data(std::mem::replace(&mut kind, Data::Continue));
+        Some(Message::Frame(Frame::message(piece, code, rest.is_empty())))
+    })
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use std::future::pending;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use ferrymq_broker::{Broker, Commands, Events, Link};
+use ferrymq_broker::{Broker, Commands, Events, Intake, Link};
 use ferrymq_core::Refusal;
 use ferrymq_core::command::{Client, Command, Delivery, Event, RequestId};
 use ferrymq_core::message::Message;
@@ -63,9 +63,10 @@ pub async fn serve<S: AsyncRead + AsyncWrite>(
     let (deadline, too_late) =
         (Instant::now() + settings.login_timeout, ConnectionError::NoLogin(settings.login_timeout));
     let link_ended = link.events.ended();
+    let intake = link.commands.intake();
     let mut fault = None;
     let serving = async {
-        let Ok(opened) = timeout_at(deadline, transport::open(stream, settings)).await else {
+        let Ok(opened) = timeout_at(deadline, transport::open(stream, settings, intake.clone())).await else {
             return Err(too_late);
         };
         let (mut reader, mut writer) = opened?;
@@ -76,7 +77,8 @@ pub async fn serve<S: AsyncRead + AsyncWrite>(
                 let (Link { commands, events, .. }, (answer, answers)) = (link, mpsc::channel(ANSWERS_MAX));
                 let reading = Reading { reader: &mut reader, commands, answer, shared };
                 let bytes_max = settings.message_bytes_max;
-                let writing = Writing { writer: &mut writer, events, answers, shared, terms, bytes_max };
+                let writing =
+                    Writing { writer: &mut writer, events, answers, shared, terms, intake, bytes_max };
                 tokio::select! {
                     () = reading.run(&mut fault) => Ok(()),
                     result = writing.run() => result,
@@ -196,6 +198,7 @@ struct Writing<'a, S> {
     answers: mpsc::Receiver<Frame>,
     shared: &'a Shared,
     terms: Terms,
+    intake: Intake,
     bytes_max: usize,
 }
 
@@ -219,6 +222,7 @@ impl<S: AsyncRead + AsyncWrite> Writing<'_, S> {
                     None => return Ok(()),
                 },
                 Some(()) = OptionFuture::from(beat.map(sleep_until)) => self.writer.push_heart_beat(),
+                () = self.intake.probe_due() => self.writer.push_heart_beat(),
             }
             while let Some(event) = next {
                 let event = self.convert(event).await?;

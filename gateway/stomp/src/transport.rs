@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ferrymq_broker::Intake;
 use ferrymq_socket::{Protocol, Settings, SocketError};
 use tokio::io::{AsyncRead, AsyncWrite};
 
@@ -22,8 +23,9 @@ pub enum TransportError {
 pub(crate) async fn open<S: AsyncRead + AsyncWrite>(
     stream: S,
     settings: &Settings,
+    intake: Intake,
 ) -> Result<(Reader<S>, Writer<S>), TransportError> {
-    let (read, write) = ferrymq_socket::open(stream, settings, STOMP).await?;
+    let (read, write) = ferrymq_socket::open(stream, settings, STOMP, intake).await?;
     let reader = Reader { socket: read, decoder: Decoder::new(settings.message_bytes_max) };
     Ok((reader, Writer { socket: write, version: Version::V1_0 }))
 }

@@ -54,7 +54,7 @@
 /**
  * @typedef {{id: string, name: string, client_id: string | null, user: string | null, address: string,
  *   protocol: string, age_ms: number, consumers: number, producers: number, transactions: number, unacked: number,
- *   held_sends: number}} Connection
+ *   held_sends: number, waits_for_memory: boolean}} Connection
  */
 
 /** @typedef {"up" | "connecting" | "down" | "paused"} LinkState */

@@ -25,7 +25,10 @@ export function connections(feeds) {
       {
         title: "Address",
         sort: "address",
-        cell: (row) => [connectionLink(row.id, row.address), row.held_sends > 0 && [" ", badge("bad", "Held")]],
+        cell: (row) => [
+          connectionLink(row.id, row.address),
+          (row.held_sends > 0 || row.waits_for_memory) && [" ", badge("bad", "Held")],
+        ],
       },
       { title: "Client", kind: "wide", sort: "name", cell: (row) => named(row.client_id ?? row.name) },
       { title: "User", kind: "text", sort: "user", cell: (row) => named(row.user) },

@@ -185,8 +185,8 @@ pub(super) fn connections(list: &Value) -> String {
 }
 
 pub(super) fn connection(connection: &Value) -> String {
-    let keys =
-        "id name client_id user address protocol age_ms consumers producers transactions unacked held_sends";
+    let keys = "id name client_id user address protocol age_ms consumers producers transactions unacked held_sends \
+         waits_for_memory";
     let mut parts = vec![lines(connection, keys.split(' '))];
     let consumers = columns(
         &connection["consumer_list"],

@@ -225,6 +225,7 @@ impl Config {
             ("message_bytes", &mut limits.message_bytes, KIB..=GIB),
             ("transaction_bytes", &mut limits.transaction_bytes, KIB..=u64::MAX),
             ("index_bytes", &mut limits.index_bytes, KIB..=u64::MAX),
+            ("transit_bytes", &mut limits.transit_bytes, MIB..=u64::MAX),
             ("min_free_bytes", &mut self.store.min_free_bytes, 0..=u64::MAX),
             ("cache_bytes", &mut self.store.cache_bytes, MIB..=u64::MAX),
             ("non_persistent_memory_bytes", &mut self.scratch.memory_bytes, MIB..=u64::MAX),

@@ -269,6 +269,7 @@ fn every_limit_reaches_its_setting() {
          per_connection = 4
          transaction_bytes = '1GiB'
          index_bytes = '2GiB'
+         transit_bytes = '64MiB'
          min_free_bytes = '3GiB'
          cache_bytes = '4GiB'
          non_persistent_memory_bytes = '5GiB'
@@ -281,6 +282,7 @@ fn every_limit_reaches_its_setting() {
     let counts =
         [limits.transaction_messages, limits.audit_ranges, limits.destinations, limits.per_connection];
     assert_eq!(counts, [1, 2, 3, 4]);
+    assert_eq!(limits.transit_bytes, 64 << 20);
     let sizes = [limits.transaction_bytes, limits.index_bytes, store.min_free_bytes, store.cache_bytes];
     assert_eq!(sizes, [1, 2, 3, 4].map(|size| size * GIB));
     assert_eq!(

@@ -81,10 +81,12 @@ struct Connection {
     unacked: u64,
     /// Sends that wait for room.
     held_sends: u64,
+    /// A large message from it or for it waits for its turn within `limits.transit_bytes`.
+    waits_for_memory: bool,
 }
 
 impl Connection {
-    fn new(epoch: Epoch, stats: ConnectionStats) -> Self {
+    fn new(view: &View, epoch: Epoch, stats: ConnectionStats) -> Self {
         let ConnectionStats { id, client, age, consumers, producers, transactions, unacked, held_sends } =
             stats;
         Self {
@@ -100,13 +102,15 @@ impl Connection {
             transactions,
             unacked,
             held_sends,
+            waits_for_memory: view.broker.transit().keeps_waiting(id),
         }
     }
 }
 
 impl Row for Connection {
     const NAMES: &[Field<Self>] = fields![address, id, name, client_id, user, protocol];
-    const OTHERS: &[Field<Self>] = fields![age_ms, consumers, producers, transactions, unacked, held_sends];
+    const OTHERS: &[Field<Self>] =
+        fields![age_ms, consumers, producers, transactions, unacked, held_sends, waits_for_memory];
 }
 
 #[derive(Serialize, ToSchema)]
@@ -176,7 +180,7 @@ impl Consumer {
     responses((status = 200, description = "Those that match, by address.", body = [Connection])))]
 async fn connections(State(view): State<Arc<View>>, Asked(listing): Asked<Listing>) -> Response {
     let Some((epoch, all)) = view.in_epoch(view.broker.connections()).await else { return view.not_master() };
-    listing.answer(all.into_iter().map(move |stats| Connection::new(epoch, stats))).await
+    listing.answer(all.into_iter().map(move |stats| Connection::new(&view, epoch, stats))).await
 }
 
 /// One connection, with its consumers.
@@ -189,7 +193,7 @@ async fn connection(State(view): State<Arc<View>>, Named(name): Named<Connection
     match view.in_epoch(look).await {
         Some((epoch, Some((stats, consumers)))) if epoch == name.epoch => {
             let (connection, consumer_list) =
-                (Connection::new(epoch, stats), Consumer::all(epoch, consumers));
+                (Connection::new(&view, epoch, stats), Consumer::all(epoch, consumers));
             Json(ConnectionDetail { connection, consumer_list }).into_response()
         }
         Some(_) => {

@@ -22,6 +22,7 @@ mod startup;
 mod systemd;
 mod tls;
 mod traffic;
+mod transit;
 mod views;
 
 use ferrymq_tests::Node;

@@ -200,6 +200,7 @@ fn limits_that_the_file_leaves_out_fit_the_cgroup() {
     let pods = pods.run(&[2]);
     let node = pods.0.master();
     assert_mentions(&node.await_log("which lowers"), &["index_bytes to 64.0 MiB", "connections to 1024"]);
+    assert_mentions(&node.await_log("which lowers"), &["transit_bytes to 32.0 MiB", "destinations to 8192"]);
     assert_mentions(&node.await_log("the kernel may kill"), &["limits.cache_bytes is over 8.0 MiB"]);
     let metrics = node.get("/metrics").1;
     let limit = metrics.as_str().unwrap().lines().find(|line| line.starts_with("ferrymq_index_limit_bytes"));

@@ -81,6 +81,18 @@ impl Session {
         if let State::Failed { exception, .. } = self.state { Some(exception) } else { None }
     }
 
+    /// What has been read, and is not yet part of a command.
+    pub fn buffered_bytes(&self) -> usize {
+        self.shared.assembling_bytes + self.shared.backlog_bytes
+    }
+
+    /// Sees that something is written. While the socket is not read, only a failed write shows that the client has gone.
+    pub fn probe(&mut self) {
+        if self.shared.output.unwritten().is_empty() {
+            self.shared.output.heartbeat();
+        }
+    }
+
     pub fn wants_input(&mut self) -> bool {
         if self.shared.output.has_room() {
             self.shared.answers = 0;
@@ -260,11 +272,10 @@ impl Session {
     }
 
     /// Some seconds have passed, or half the heartbeat timeout.
-    pub fn tick(&mut self) {
-        let output = &mut self.shared.output;
-        output.rest();
-        if self.shared.terms.heartbeat.is_some() && output.unwritten().is_empty() {
-            output.heartbeat();
+    pub fn tick(&mut self, is_reading: bool) {
+        self.shared.output.rest();
+        if self.shared.terms.heartbeat.is_some() || !is_reading {
+            self.probe();
         }
         let now = self.shared.now;
         let overdue =

@@ -166,6 +166,17 @@ impl Peer {
             || (self.output.has_room() && (self.waiting_bytes < WAITING_BYTES_MAX || self.pause.is_some()))
     }
 
+    /// Of messages whose last frame is still to come.
+    pub fn assembling_bytes(&self) -> usize {
+        self.assembling_bytes
+    }
+
+    /// Of deliveries that wait for credit, for the session's window or for room in the output. They do not count
+    /// while the frame that frees them cannot be read, lest they hold up the reply that ends the pause.
+    pub fn waiting_bytes(&self) -> usize {
+        if self.phase == Phase::Open && self.pause.is_none() { self.waiting_bytes } else { 0 }
+    }
+
     pub fn next_command(&mut self) -> Option<(Option<RequestId>, Command)> {
         self.commands.pop_front()
     }

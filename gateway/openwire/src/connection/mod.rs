@@ -16,7 +16,7 @@ use std::net::SocketAddr;
 use std::pin::pin;
 use std::time::Duration;
 
-use ferrymq_broker::{Broker, Commands, Events, Link};
+use ferrymq_broker::{Broker, Commands, Events, Intake, Link};
 use ferrymq_core::command::Event;
 use ferrymq_core::message::Message;
 use parking_lot::Mutex;
@@ -26,7 +26,7 @@ use tokio::time::{Instant, Interval, MissedTickBehavior, interval, sleep, timeou
 
 use self::inbound::Step;
 use self::state::State;
-use crate::codec::{BrokerId, BrokerInfo, CodecError, Command, Offer};
+use crate::codec::{BrokerId, BrokerInfo, CodecError, Command, KeepAliveInfo, Offer};
 use crate::stream::{FrameReader, FrameWriter, Greeted, StreamError, greet};
 
 const FRAME_BYTES_BEFORE_LOGIN: usize = 64 * 1024;
@@ -116,6 +116,8 @@ pub async fn serve<S: AsyncRead + AsyncWrite>(
     let greeting = timeout_at(login_deadline, greet(read, write, &ours, FRAME_BYTES_BEFORE_LOGIN));
     let greeted = greeting.await.map_err(|_| ConnectionError::NoLogin(settings.login_timeout))??;
     let Some(Greeted { theirs, agreement, mut reader, mut writer }) = greeted else { return Ok(()) };
+    let intake = commands.intake();
+    reader.intake = Some(intake.clone());
     if agreement.inactivity.is_some() {
         reader.watch(agreement.initial_delay, theirs.inactivity);
     }
@@ -130,7 +132,7 @@ pub async fn serve<S: AsyncRead + AsyncWrite>(
     let mut reading = pin!(reading.run(login_deadline, settings));
     let mut ticks = interval(window::TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut writing = Writing { writer, events, answers, ticks, state };
+    let mut writing = Writing { writer, events, answers, ticks, intake, state };
     let cut_off = async {
         link_ended.await;
         sleep(FAREWELL).await;
@@ -241,6 +243,7 @@ struct Writing<'a, W> {
     answers: mpsc::Receiver<Box<Command>>,
     /// For producers' windows, while they need them.
     ticks: Interval,
+    intake: Intake,
     state: &'a Mutex<State>,
 }
 
@@ -268,6 +271,7 @@ impl<W: AsyncWrite + Unpin> Writing<'_, W> {
                     None
                 }
                 keep_alive = self.writer.idle() => Some(keep_alive),
+                () = self.intake.probe_due() => Some(KeepAliveInfo::default().into()),
             };
             if command.is_none() && event.is_none() {
                 let _ = self.writer.close().await;

@@ -4,6 +4,7 @@ use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::UNIX_EPOCH;
 
+use ferrymq_broker::Usage;
 use ferrymq_cluster::raft;
 
 use super::sheet::{Sheet, flag, labels};
@@ -26,6 +27,23 @@ pub(super) fn write(sheet: &mut Sheet, view: &View) {
         "The most clients that this node takes",
         u64::from(admission.limit),
     );
+
+    let transit = view.broker.transit();
+    let parts =
+        |read: fn(&Usage) -> u64| transit.usage().map(|it| (labels([("part", it.part)]), read(&it) as f64));
+    sheet.gauges("transit_bytes", "Memory for messages on their way", parts(|it| it.bytes));
+    sheet.gauges(
+        "transit_limit_bytes",
+        "Each part's share of limits.transit_bytes",
+        parts(|it| it.limit_bytes),
+    );
+    sheet.gauge(
+        "held_connections",
+        "Those that have waited a second for room or memory",
+        transit.held_connections(),
+    );
+    let help = "Connections dropped for keeping memory that others needed";
+    sheet.counter("transit_connections_dropped", help, transit.dropped_connections());
 
     sheet.counter("logins_refused", "Logins that this node has refused", view.broker.logins().refused());
     let is_set = |flag: &AtomicBool| u64::from(flag.load(Ordering::Relaxed));
