@@ -12,7 +12,7 @@ use std::sync::Arc;
 use ferrymq_core::Request;
 use ferrymq_core::bridge::BridgeCommand;
 use ferrymq_core::command::{Command, ConnectionId, Delivery, Event, Login, RequestId};
-use ferrymq_core::message::{Locator, Message};
+use ferrymq_core::message::{BodyEncoding, Locator, Message};
 use ferrymq_log::Epoch;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
@@ -69,6 +69,8 @@ impl Outlet {
             reader,
             account: account.clone(),
             unwritten: 0,
+            inflated_bytes_max: None,
+            has_room_to_inflate: false,
             ended,
             mailbox: mailbox.clone(),
         };
@@ -257,6 +259,10 @@ pub struct Events {
     account: Arc<Account>,
     /// See [`Self::set_unwritten`].
     unwritten: usize,
+    /// See [`Self::count_inflated`].
+    inflated_bytes_max: Option<usize>,
+    /// For the first message in `read`.
+    has_room_to_inflate: bool,
     ended: watch::Receiver<()>,
     mailbox: mpsc::UnboundedSender<Input>,
 }
@@ -318,7 +324,36 @@ impl Events {
                 cached.map_err(|error| self.fail(error)).ok()?
             }
         };
+        if let Some(bytes_max) = self.inflated_bytes_max
+            && message.head.body_encoding == BodyEncoding::JavaDeflated
+            && !std::mem::take(&mut self.has_room_to_inflate)
+            && message.inflated_bytes(ALLOWANCE_BYTES + 1) > ALLOWANCE_BYTES
+        {
+            self.unread.push_front((Event::Delivery(delivery), false));
+            self.make_room_to_inflate(message, bytes_max);
+            return None;
+        }
         Some(delivery.with(message))
+    }
+
+    /// Puts the message back, to be taken once the budget has room for what it will become.
+    fn make_room_to_inflate(&mut self, message: Message, bytes_max: usize) {
+        let (account, host) = (self.account.clone(), self.reader.host.clone());
+        let later = std::mem::take(&mut self.read);
+        self.has_room_to_inflate = true;
+        self.reading = Some(Box::pin(async move {
+            let (bytes, message) =
+                host.spawn_blocking(move || (message.inflated_bytes(bytes_max), message)).await?;
+            if !account.outbound.reserve(bytes).await {
+                return Ok(Vec::new());
+            }
+            Ok([Some(message)].into_iter().chain(later).collect())
+        }));
+    }
+
+    /// For a gateway that inflates compressed bodies, to at most `bytes_max`: they count as what they become.
+    pub fn count_inflated(&mut self, bytes_max: usize) {
+        self.inflated_bytes_max = Some(bytes_max);
     }
 
     fn read_ahead(&mut self) {

@@ -44,6 +44,7 @@ pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
     settings: &Settings,
 ) -> Result<(), ConnectionError> {
     let mut link = broker.connect().await.ok_or(ConnectionError::NotServing)?;
+    link.events.count_inflated(settings.message_bytes_max);
     let mut handshake = Handshake { stream: &mut stream, input: &mut input };
     let opened = timeout_at(login_ends, handshake.run(peer, &mut link, settings)).await;
     match opened.map_err(|_| ConnectionError::NoLogin(settings.login_timeout))? {

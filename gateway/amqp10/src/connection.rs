@@ -42,6 +42,7 @@ pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
     settings: &Settings,
 ) -> Result<(), ConnectionError> {
     let mut link = broker.connect().await.ok_or(ConnectionError::NotServing)?;
+    link.events.count_inflated(settings.message_bytes_max);
     let mut handshake = Handshake {
         stream: &mut stream,
         input: &mut input,

@@ -75,6 +75,7 @@ async fn open(
         millis => Duration::from_millis(millis.into()).max(HEARTBEAT_MIN),
     };
     let Link { commands, mut events, .. } = broker.connect().await.ok_or_else(not_master)?;
+    events.count_inflated(settings.message_bytes_max);
     if let Err(error) = commands.log_in(peer, open.user.as_deref(), open.password.as_deref()).await {
         let refusal = pb::Refusal { code: pb::refusal::Code::LoginRefused.into(), reason: error.to_string() };
         let reply = Kind::Reply(pb::Reply { id, refusal: Some(refusal) });

@@ -60,6 +60,7 @@ pub async fn serve<S: AsyncRead + AsyncWrite>(
     settings: &Settings,
 ) -> Result<(), ConnectionError> {
     let mut link = broker.connect().await.ok_or(ConnectionError::NotServing)?;
+    link.events.count_inflated(settings.message_bytes_max);
     let (deadline, too_late) =
         (Instant::now() + settings.login_timeout, ConnectionError::NoLogin(settings.login_timeout));
     let link_ended = link.events.ended();

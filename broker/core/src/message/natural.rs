@@ -39,6 +39,8 @@ pub enum Flat {
 
 /// Deflating shrinks nothing by more than this factor.
 const DEFLATE_RATIO_MAX: usize = 1032;
+/// JSON writes a control character as six.
+const JSON_GROWTH_MAX: usize = 6;
 /// Converting a body of up to this size takes about a millisecond.
 const QUICK_BYTES: usize = 256 << 10;
 
@@ -77,6 +79,21 @@ impl Message {
             BodyEncoding::Java => self.body.len() > QUICK_BYTES,
             BodyEncoding::Plain => self.body.len() > 4 * QUICK_BYTES,
         }
+    }
+
+    /// The most that a compressed body becomes for another protocol, up to `bytes_max`; 0 if it is not compressed.
+    /// Finding that takes as long as inflating so much, but no memory.
+    pub fn inflated_bytes(&self, bytes_max: usize) -> usize {
+        let (deflated, growth) = match self.head.body_kind {
+            _ if self.head.body_encoding != BodyEncoding::JavaDeflated => return 0,
+            BodyKind::Bytes => (self.body.get(size_of::<u32>()..).unwrap_or_default(), 1),
+            BodyKind::Map | BodyKind::Stream => (&self.body[..], JSON_GROWTH_MAX),
+            _ => (&self.body[..], 1),
+        };
+        let mut rest = ZlibDecoder::new(deflated).take(bytes_max as u64);
+        // A damaged body counts as far as it can be inflated.
+        let _ = io::copy(&mut rest, &mut io::sink());
+        (bytes_max - rest.limit() as usize).saturating_mul(growth).min(bytes_max)
     }
 
     /// The content as text or bytes. What is inflated or written as JSON has at most `bytes_max`.
@@ -213,6 +230,7 @@ mod tests {
     fn a_small_compressed_body_gives_nothing_past_the_limit() {
         let map = java::encode_map(&Properties(vec![("a".to_owned(), Value::Text("\u{1}".repeat(9000)))]));
         let escaped = stored(BodyKind::Map, BodyEncoding::JavaDeflated, &deflate(&map));
+        assert_eq!([10_000, 60_000].map(|limit| escaped.inflated_bytes(limit)), [10_000, 6 * map.len()]);
         assert!(matches!(escaped.flat(10_000), Err(ContentError::TooLarge(10_000))));
         assert!(matches!(escaped.flat(60_000), Ok(Flat::Json(text)) if text.len() == 54_008));
 

@@ -517,3 +517,13 @@ fn exactly_once_holds_from_end_to_end_whatever_fails() {
         assert_eq!(read, Vec::from_iter((0..COUNT).map(|count| count.to_string())), "seed {seed}");
     }
 }
+
+#[test]
+fn a_session_is_refused_if_the_id_of_its_consumer_is_in_use() {
+    let mut rig = Rig::new();
+    let connection = rig.connect_as(|client| client.client_id = Some("c".into()));
+    rig.call(connection, Command::AddConsumer { consumer: CONSUMER, subscription: from(queue("q")).into() })
+        .unwrap();
+    let attach = Command::Session(SessionCommand::Attach(Box::default()));
+    assert!(matches!(rig.call(connection, attach), Err(Refusal::IllegalState(_))));
+}
