@@ -82,10 +82,20 @@ impl Access {
         self.users.contains_key(user)
     }
 
+    /// The user who has this [`user_hash`].
+    pub(crate) fn user_by_hash(&self, hash: u64) -> Option<&str> {
+        self.users.keys().map(|user| &**user).find(|user| user_hash(user) == hash)
+    }
+
     /// `None` if nothing limits this user, or there is no such user.
     pub(crate) fn rights(&self, user: &str) -> Option<&Arc<Rights>> {
         self.users.get(user)?.as_ref()
     }
+}
+
+/// Stands for a user's name where that would take too much memory. Never 0. Part of the stored format.
+pub(crate) fn user_hash(user: &str) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(user.as_bytes()).max(1)
 }
 
 impl Rights {

@@ -1,6 +1,10 @@
 //! Remembers which sequence numbers each producer has had stored, so that a resend is stored once.
 //!
 //! The ranges are exact: a number is never taken for stored because a higher one was. Reads no clock.
+//!
+//! Producers lie in shards that are shared copy-on-write, so a checkpoint freezes the audit without copying it.
+
+use std::sync::Arc;
 
 use ferrymq_proto::record as pb;
 use rustc_hash::FxHashMap;
@@ -15,6 +19,7 @@ const DEDUPLICATION_KEY: &str = "x-deduplication-id";
 
 /// A producer that keeps leaving gaps loses its lowest ranges beyond this many. Part of the stored format.
 const RANGES_PER_PRODUCER: usize = 4096;
+const SHARDS: usize = 256;
 
 /// Identifies one send.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,9 +83,9 @@ fn record(producer: u128, (first, last): (u64, u64)) -> pb::Audit {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(crate) struct Audit {
-    producers: FxHashMap<u128, Producer>,
+    shards: Box<[Arc<FxHashMap<u128, Producer>>; SHARDS]>,
     ranges: u64,
     additions: u64,
 }
@@ -91,14 +96,33 @@ struct Producer {
     last_addition: u64,
 }
 
+impl Default for Audit {
+    fn default() -> Self {
+        let empty = Arc::default();
+        Self { shards: Box::new(std::array::from_fn(|_| Arc::clone(&empty))), ranges: 0, additions: 0 }
+    }
+}
+
+/// A producer's key is a hash already.
+fn shard_of(producer: u128) -> usize {
+    producer as usize % SHARDS
+}
+
 impl Audit {
+    fn producers(&self) -> impl Iterator<Item = (&u128, &Producer)> {
+        self.shards.iter().flat_map(|shard| shard.iter())
+    }
+
     pub fn contains(&self, stamp: Stamp) -> bool {
-        self.producers.get(&stamp.producer).is_some_and(|producer| producer.ranges.contains(stamp.sequence))
+        self.shards[shard_of(stamp.producer)]
+            .get(&stamp.producer)
+            .is_some_and(|producer| producer.ranges.contains(stamp.sequence))
     }
 
     pub fn add(&mut self, record: &pb::Audit) {
         let key = u128::from(record.producer_high) << 64 | u128::from(record.producer_low);
-        let Producer { ranges, last_addition } = self.producers.entry(key).or_default();
+        let Producer { ranges, last_addition } =
+            Arc::make_mut(&mut self.shards[shard_of(key)]).entry(key).or_default();
         self.additions += 1;
         *last_addition = self.additions;
         self.ranges -= ranges.len() as u64;
@@ -109,22 +133,27 @@ impl Audit {
 
     /// How many producers to forget now, to keep `ranges_max` ranges and not many more.
     pub fn excess(&self, ranges_max: u64) -> Option<u64> {
-        let producers = self.producers.len() as u64;
-        (self.ranges > ranges_max + ranges_max / 8 && producers > 1).then(|| producers.div_ceil(9))
+        if self.ranges <= ranges_max + ranges_max / 8 {
+            return None;
+        }
+        let producers: u64 = self.shards.iter().map(|shard| shard.len() as u64).sum();
+        (producers > 1).then(|| producers.div_ceil(9))
     }
 
     /// Drops the producers that have been silent longest.
     pub fn forget(&mut self, count: u64) {
-        let mut ages: Vec<u64> = self.producers.values().map(|producer| producer.last_addition).collect();
+        let mut ages: Vec<u64> = self.producers().map(|(_, producer)| producer.last_addition).collect();
         let oldest_kept =
             if count < ages.len() as u64 { *ages.select_nth_unstable(count as usize).1 } else { u64::MAX };
-        self.producers.retain(|_, producer| producer.last_addition >= oldest_kept);
-        self.ranges = self.producers.values().map(|producer| producer.ranges.len() as u64).sum();
+        for shard in self.shards.iter_mut().filter(|shard| !shard.is_empty()) {
+            Arc::make_mut(shard).retain(|_, producer| producer.last_addition >= oldest_kept);
+        }
+        self.ranges = self.producers().map(|(_, producer)| producer.ranges.len() as u64).sum();
     }
 
     /// The records that rebuild this audit, the order of forgetting included.
     pub fn records(&self) -> impl Iterator<Item = pb::Audit> {
-        let mut producers: Vec<_> = self.producers.iter().collect();
+        let mut producers: Vec<_> = self.producers().collect();
         producers.sort_unstable_by_key(|(_, producer)| producer.last_addition);
         producers
             .into_iter()

@@ -109,8 +109,8 @@ impl Core {
         self.role = Role::Standby(Box::new(self.take_durable()));
     }
 
-    pub fn checkpoint(&self) -> Checkpoint {
-        match &self.role {
+    pub fn checkpoint(&mut self) -> Checkpoint {
+        match &mut self.role {
             Role::Master(master) => master.checkpoint(),
             Role::Standby(durable) => durable.checkpoint(Vec::new()),
         }

@@ -7,6 +7,9 @@ use crate::destination::pattern_matches;
 use crate::selector::Selector;
 use crate::{Destination, DestinationKind, Refusal};
 
+/// Where dead letters go, unless a policy says otherwise.
+pub(crate) const DEAD_LETTER_QUEUE: &str = "ActiveMQ.DLQ";
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub broker_name: String,
@@ -160,7 +163,7 @@ macro_rules! policy_keys {
 }
 
 policy_keys! {
-    dead_letter: DeadLetterTarget = DeadLetterTarget::Shared("ActiveMQ.DLQ".to_owned()),
+    dead_letter: DeadLetterTarget = DeadLetterTarget::Shared(DEAD_LETTER_QUEUE.to_owned()),
     /// Whether expired messages are dead-lettered, rather than dropped.
     process_expired: bool = true,
     /// Whether non-persistent messages are dead-lettered, rather than dropped.

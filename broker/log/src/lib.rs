@@ -108,6 +108,9 @@ pub enum LogEvent {
     DiskFull(bool),
 }
 
+/// A log that has left a batch uncommitted for so long counts as serving nobody.
+pub const STALL: std::time::Duration = std::time::Duration::from_secs(5);
+
 /// The bounded channel from a log to the broker.
 pub fn channel() -> (mpsc::Sender<LogEvent>, mpsc::Receiver<LogEvent>) {
     mpsc::channel(256)

@@ -51,6 +51,8 @@ pub(crate) struct Driver {
     pub commit_seconds: Histogram,
     pub pulse: Pulse,
     pub level: watch::Sender<FormatLevel>,
+    /// When the oldest batch in flight was proposed.
+    pub awaited_since: watch::Sender<Option<Instant>>,
 }
 
 /// What lasts as long as this node is master. Dropping it ends the links and the jobs.
@@ -114,6 +116,7 @@ impl Driver {
             commit_seconds: ferrymq_store::latency_histogram(),
             pulse: Pulse::default(),
             level: watch::Sender::default(),
+            awaited_since: watch::Sender::default(),
         }
     }
 
@@ -329,7 +332,17 @@ impl Driver {
                 });
             }
         }
+        self.publish_oldest_proposal();
         self.carry_out_effects();
+    }
+
+    fn publish_oldest_proposal(&self) {
+        let oldest = self.term.as_ref().and_then(|term| term.proposed.front().copied());
+        // Nobody waits for a change, so nobody is notified.
+        self.awaited_since.send_if_modified(|known| {
+            *known = oldest;
+            false
+        });
     }
 
     fn carry_out_effects(&mut self) {

@@ -72,6 +72,7 @@ pub struct Broker {
     mailbox: mpsc::UnboundedSender<Input>,
     serving: watch::Receiver<Option<Epoch>>,
     level: watch::Receiver<FormatLevel>,
+    awaited_since: watch::Receiver<Option<tokio::time::Instant>>,
     logins: Arc<Logins>,
     certified: Option<Arc<str>>,
     relay: Option<Arc<dyn RelayWatch>>,
@@ -110,6 +111,7 @@ impl Broker {
             mailbox,
             serving,
             level,
+            awaited_since: driver.awaited_since.subscribe(),
             logins,
             certified: None,
             relay: None,
@@ -210,6 +212,12 @@ impl Broker {
     /// How long each batch has taken from its proposal until it was durable, while this node was master.
     pub fn commit_seconds(&self) -> &Histogram {
         &self.commit_seconds
+    }
+
+    /// Whether this node is master, and its log has left a batch uncommitted for so long that it serves nobody.
+    pub fn is_log_stalled(&self) -> bool {
+        self.serving.borrow().is_some()
+            && self.awaited_since.borrow().is_some_and(|at| at.elapsed() >= ferrymq_log::STALL)
     }
 
     /// `None` unless serving.

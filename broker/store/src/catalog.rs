@@ -3,7 +3,7 @@
 //! A file lives for as long as someone holds its [`DataFile`], so a reader or an export pins what it needs just by
 //! having looked it up.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -134,6 +134,8 @@ pub(crate) struct Catalog {
     last_number: u64,
     pub shelves: BTreeMap<FileId, Shelf>,
     pub checkpoint: Option<Arc<Checkpoint>>,
+    /// The files that are stored compressed. Their sizes here are those of the originals.
+    pub compressed: BTreeSet<FileId>,
 }
 
 impl Catalog {
@@ -159,6 +161,7 @@ impl Catalog {
 
     pub fn forget(&mut self, id: FileId) {
         self.files.retain(|file| file.id != id);
+        self.compressed.remove(&id);
     }
 
     pub fn disk_bytes(&self) -> u64 {

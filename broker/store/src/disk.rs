@@ -10,6 +10,7 @@ use ferrymq_host::{Change, Host};
 use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
 
+use crate::compressed::Blocks;
 use crate::error::{Error, Result};
 use crate::reserve::Reserve;
 use crate::survey::unreadable::{UNREADABLE, Unreadable, is_bad_disk};
@@ -130,14 +131,14 @@ impl Disk {
         let path = self.path(name);
         let create = || OpenOptions::new().read(true).write(true).create(true).truncate(true).open(&path);
         let inner = self.change(Change::Create(&path), create).map_err(|e| failed("create", &path, e))?;
-        Ok(File { disk: self.clone(), path, inner })
+        Ok(File { disk: self.clone(), path, inner, blocks: None })
     }
 
     /// Makes a file without a name, which vanishes when it is dropped or the process ends.
     pub fn create_unnamed(&self) -> Result<File> {
         let inner =
             tempfile::tempfile_in(&self.dir).map_err(|cause| self.error("create a file in", cause))?;
-        Ok(File { disk: self.clone(), path: self.path("(scratch file)"), inner })
+        Ok(File { disk: self.clone(), path: self.path("(scratch file)"), inner, blocks: None })
     }
 
     pub fn create_directory(&self, name: &str) -> Result<Self> {
@@ -149,7 +150,7 @@ impl Disk {
     pub fn open(&self, name: &str) -> Result<File> {
         let path = self.path(name);
         match OpenOptions::new().read(true).write(self.is_writable()).open(&path) {
-            Ok(inner) => Ok(File { disk: self.clone(), path, inner }),
+            Ok(inner) => Ok(File { disk: self.clone(), path, blocks: Blocks::of(&inner), inner }),
             Err(cause) if cause.kind() == ErrorKind::NotFound => Err(Error::Missing { file: path }),
             Err(cause) if is_bad_disk(&cause) && !self.is_writable() => {
                 Err(Error::Damaged { file: path, offset: 0, what: UNREADABLE })
@@ -233,6 +234,8 @@ pub(crate) struct File {
     disk: Disk,
     path: PathBuf,
     inner: fs::File,
+    /// Set if it is stored compressed. It is then only read.
+    blocks: Option<Blocks>,
 }
 
 impl File {
@@ -244,12 +247,22 @@ impl File {
         Error::Damaged { file: self.path.clone(), offset, what }
     }
 
+    pub fn is_compressed(&self) -> bool {
+        self.blocks.is_some()
+    }
+
     pub fn len(&self) -> Result<u64> {
+        if let Some(blocks) = &self.blocks {
+            return Ok(blocks.len());
+        }
         Ok(self.inner.metadata().map_err(|cause| failed("measure", &self.path, cause))?.len())
     }
 
     pub fn read_into(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        let read = |buffer: &mut [u8], offset| self.inner.read_exact_at(buffer, offset);
+        let read = |buffer: &mut [u8], offset| match &self.blocks {
+            Some(blocks) => blocks.read_exact_at(&self.inner, buffer, offset),
+            None => self.inner.read_exact_at(buffer, offset),
+        };
         let result = match (read(buffer, offset), &self.disk.unreadable) {
             (Err(cause), Some(unreadable)) if is_bad_disk(&cause) => {
                 unreadable.read_around(&self.path, offset, buffer, read)
@@ -258,6 +271,7 @@ impl File {
         };
         result.map_err(|cause| match cause.kind() {
             ErrorKind::UnexpectedEof => self.damaged(offset, "the file ends too soon"),
+            ErrorKind::InvalidData => self.damaged(offset, "a compressed block has a bad checksum"),
             _ => failed("read", &self.path, cause),
         })
     }

@@ -253,7 +253,10 @@ fn collect(shared: &Shared, last: &mut Option<Occasion>) -> Result<()> {
             round.push(shelf);
             bytes += live_bytes;
         }
-        if shared.disk.free_bytes()? + shared.disk.reserve_bytes() > 2 * bytes {
+        let is_compressed = |shelf: &Shelf| shared.catalog.lock().compressed.contains(&shelf.file.id);
+        // Copying a compressed file out takes more disk than it frees.
+        round.retain(|shelf| !(shared.is_full() && is_compressed(shelf)));
+        if !round.is_empty() && shared.disk.free_bytes()? + shared.disk.reserve_bytes() > 2 * bytes {
             compact(shared, &live, round)?;
         }
     }
@@ -274,7 +277,9 @@ fn plan(
         let live_bytes: u64 = live.filter(shelf.slots()).iter().map(Slot::stored_bytes).sum();
         if live_bytes == 0 {
             dead.insert(shelf.file.id);
-        } else if 8 * live_bytes < sparse_eighths * bytes {
+        } else if 8 * live_bytes < sparse_eighths * bytes
+            || shared.catalog.lock().compressed.contains(&shelf.file.id)
+        {
             sparse.push((shelf, live_bytes));
         } else if shelf.file.id.kind == Kind::Pack && 16 * bytes < shared.config.segment_bytes {
             small.push((shelf, live_bytes));

@@ -96,6 +96,9 @@ impl<'a> Recovery<'a> {
         let file = self.disk.open(&id.name())?;
         id.check_preamble(&file, self.salt)?;
         let data = self.catalog.register(id, file.len()?);
+        if file.is_compressed() {
+            self.catalog.compressed.insert(id);
+        }
         self.on_disk.remove(&id);
         Ok((file, data))
     }

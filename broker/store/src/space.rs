@@ -13,7 +13,7 @@ const BLOCK_BYTES: u64 = 4096;
 
 impl Shared {
     /// In whole blocks: a checkpoint somewhat larger than the last, a manifest and a segment for its purge.
-    fn next_checkpoint_bytes(&self) -> u64 {
+    pub fn next_checkpoint_bytes(&self) -> u64 {
         (self.checkpoint_bytes() / 8 * 9).next_multiple_of(BLOCK_BYTES) + 3 * BLOCK_BYTES
     }
 
@@ -24,6 +24,11 @@ impl Shared {
     /// The part of the reserve that messages never take.
     pub fn kept_for_draining(&self) -> u64 {
         self.next_checkpoint_bytes() + self.config.reserve_bytes(0) / 4
+    }
+
+    /// The room that a Raft node takes no entries into.
+    pub fn kept_from_entries(&self) -> u64 {
+        self.next_checkpoint_bytes() + self.config.reserve_bytes(0) / 2
     }
 
     /// What a snapshot may take beside the store's content.
@@ -45,8 +50,7 @@ impl Store {
     pub fn is_out_of_space(&self) -> bool {
         let shared = &self.shared;
         let unflushed = shared.tail.lock().unflushed_bytes;
-        let kept = shared.next_checkpoint_bytes() + shared.config.reserve_bytes(0) / 2;
-        shared.is_full() && shared.room.load(Ordering::Relaxed) <= kept + unflushed
+        shared.is_full() && shared.room.load(Ordering::Relaxed) <= shared.kept_from_entries() + unflushed
     }
 
     /// The largest snapshot that this store can import.

@@ -26,7 +26,7 @@ use crate::shared::{Shared, blocking, blocking_on};
 use crate::snapshot::{Export, Import};
 use crate::tail::{Op, Source, Tail};
 use crate::writer::Writer;
-use crate::{keeper, read, scrub, seed, spare};
+use crate::{keeper, read, rescue, scrub, seed, spare};
 
 const UNFLUSHED_BYTES_MAX: u64 = 64 << 20;
 const CHECKPOINT_POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -115,6 +115,7 @@ impl Store {
             disk,
         });
         shared.review_space()?;
+        rescue::run(&shared)?;
         shared.disk.reserve.iter().for_each(|reserve| reserve.set_patient(origin == Origin::Node));
 
         let threads = Arc::new(Threads { shared: shared.clone(), handles: Mutex::default() });

@@ -32,6 +32,8 @@ const BULK_GROUP_BYTES: u64 = 128 << 10;
 const SMALL_GROUP_BYTES: u64 = 32 << 10;
 /// Consumers write bodies too, for dead letters. A group with no more than this may use up the reserve.
 const AMENDMENT_BYTES_MAX: u64 = 16 << 10;
+/// The free space is measured after this much at the latest. A fast disk could fill between two looks by the clock.
+const UNMEASURED_BYTES_MAX: u64 = 1 << 20;
 
 /// The segment being written.
 pub(crate) struct OpenSegment {
@@ -89,6 +91,7 @@ pub(crate) struct Writer {
     /// No record yet testifies that the last group was synced.
     needs_mark: bool,
     marked: Instant,
+    unmeasured_bytes: u64,
     /// Empty between steps, and kept for its memory.
     ops: Vec<Op>,
 }
@@ -98,8 +101,18 @@ impl Writer {
     pub fn new(shared: Arc<Shared>, segment: OpenSegment, vote_file: File) -> Self {
         let synced = segment.end;
         let (group, marked, ops) = (Group::default(), Instant::now(), Vec::new());
-        let writer =
-            Self { shared, segment, vote_file, group, synced, groups: 0, needs_mark: true, marked, ops };
+        let writer = Self {
+            shared,
+            segment,
+            vote_file,
+            group,
+            synced,
+            groups: 0,
+            needs_mark: true,
+            marked,
+            unmeasured_bytes: 0,
+            ops,
+        };
         writer.order_spare(true);
         writer
     }
@@ -250,7 +263,7 @@ impl Writer {
         self.groups += 1;
         self.needs_mark = true;
 
-        let Self { shared, segment, group, .. } = self;
+        let Self { shared, segment, group, unmeasured_bytes, .. } = self;
         let mut catalog = shared.catalog.lock();
         let shelf = catalog.shelves.get_mut(&segment.data.id).expect("the open segment is in the catalog");
         shelf.extend(group.slots.drain(..));
@@ -268,7 +281,10 @@ impl Writer {
         group.waiting.drain(..).for_each(|done| done(Ok(())));
         shared.flushed.notify_waiters();
         shared.schedule.lock().logged(bytes);
-        if shared.disk.reserve.as_ref().is_some_and(|reserve| reserve.was_drawn()) {
+        *unmeasured_bytes += bytes;
+        let was_drawn = shared.disk.reserve.as_ref().is_some_and(|reserve| reserve.was_drawn());
+        if was_drawn || *unmeasured_bytes >= UNMEASURED_BYTES_MAX {
+            *unmeasured_bytes = 0;
             shared.review_space()?;
         }
         if group.steps.iter().any(|step| matches!(step, Step::Purge(_))) {

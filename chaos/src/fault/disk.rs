@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use fastrand::Rng;
 use ferrymq_tests::Signal;
 
+use super::overdue::{self, Overdue};
 use super::{Blow, Stage, process};
 use crate::error::{Doing, Error, Result};
 use crate::load::letter::MAGIC;
@@ -110,7 +111,9 @@ fn flip(dir: &Path, kind: &str, rng: &mut Rng) -> io::Result<Option<String>> {
     Ok(None)
 }
 
+/// A backlog falls due meanwhile. The full nodes restart, and it must be drained before they get their space back.
 pub fn fill(stage: &mut Stage) -> Result<Blow> {
+    let backlog = Overdue::send(stage)?;
     let ((master, _), everyone) = (stage.master()?, stage.everyone());
     let (only_master, standbys) = ([master], stage.others(master));
     let (nodes, free) = stage.variant([
@@ -127,9 +130,17 @@ pub fn fill(stage: &mut Stage) -> Result<Blow> {
     nodes.iter().for_each(|&node| stage.local().disks[node].fill(free));
     let noticed =
         stage.notice(|stage| warnings(stage).iter().zip(&before).all(|(now, before)| now > before))?;
-    stage.linger(500..2000)?;
+    backlog.wait_until_due()?;
+    stage.linger(200..700)?;
+    stage.site.apply(Verb::Kill, nodes)?;
+    stage.site.apply(Verb::Start, nodes)?;
+    backlog.drain(stage)?;
     nodes.iter().for_each(|&node| stage.local().disks[node].make_room());
-    let action = format!("left {} MiB free on {}", free >> 20, stage.names(nodes));
+    let (names, count) = (stage.names(nodes), overdue::COUNT);
+    let action = format!(
+        "left {} MiB free on {names}, restarted there, and drained {count} schedules and {count} dead letters",
+        free >> 20
+    );
     Ok(Blow { action, evidence: noticed.then(|| "each reached its disk limit".to_owned()) })
 }
 

@@ -4,6 +4,7 @@ pub mod disk;
 pub mod link;
 pub mod neighbours;
 pub mod noise;
+mod overdue;
 pub mod process;
 pub mod shared;
 

@@ -33,6 +33,7 @@ mod retention;
 mod room;
 mod service;
 mod settings;
+mod stall;
 mod standing;
 mod status;
 #[cfg(test)]
@@ -148,6 +149,7 @@ impl Node {
         let (view, retention) = (View::new(id), Arc::new(Retention::default()));
         let master = view.master.subscribe();
         let (full, pace) = (Arc::<room::FullMembers>::default(), Arc::<Pace>::default());
+        let stall = Arc::<stall::Stall>::default();
         let network = Network {
             gate: gate.clone(),
             timeouts,
@@ -155,6 +157,7 @@ impl Node {
             retention: retention.clone(),
             full: full.clone(),
             pace: pace.clone(),
+            stall: stall.clone(),
             vote_links: Arc::default(),
             store: store.clone(),
         };
@@ -202,6 +205,7 @@ impl Node {
         shared.spawn(whereabouts::announce(shared.clone()));
         shared.spawn(election::watch_leaders(shared.clone()));
         shared.spawn(room::watch(shared.clone(), full.clone(), held));
+        shared.spawn(stall::watch(shared.clone(), stall));
         shared.spawn(isolation::watch(shared.clone()));
         shared.spawn(status::observe(shared.clone()));
         shared.spawn(retention::checkpoint_when_due(shared.clone()));

@@ -30,6 +30,7 @@ use super::machine::{Image, Snapshot};
 use super::pace::Pace;
 use super::retention::Retention;
 use super::room::{self, FullMembers};
+use super::stall::Stall;
 use super::types::{Seat, Types, Vote};
 use super::{Timeouts, catch_up, codec, pipeline};
 use crate::peer::Gate;
@@ -49,6 +50,7 @@ pub(super) struct Network {
     pub retention: Arc<Retention>,
     pub full: Arc<FullMembers>,
     pub pace: Arc<Pace>,
+    pub stall: Arc<Stall>,
     pub store: Store,
     /// By member: the link on which it last answered a vote, and when.
     pub vote_links: Arc<Mutex<BTreeMap<u64, (Link, Instant)>>>,
@@ -95,6 +97,7 @@ impl Caller {
             append: Some(codec::write_append(append)),
             epoch: serving,
             needed_from: retention.needed_from(),
+            stalled: self.network.stall.is_stalled(),
         });
         let reply = timeout(self.link.stall, self.link.client().heartbeat(request)).await;
         let reply = reply.map_err(|_| stalled())??.into_inner();

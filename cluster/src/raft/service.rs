@@ -190,6 +190,7 @@ impl Peer for Service {
 
         let (id, term) = (vote.leader_id.node_id, vote.leader_id.term);
         self.shared.retention.set_needed_from(heartbeat.needed_from);
+        self.shared.view.set_master_stalled(heartbeat.stalled);
         self.shared.view.heard(heartbeat.epoch.map(|epoch| Master {
             name: from,
             id,

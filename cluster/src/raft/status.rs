@@ -31,6 +31,8 @@ pub struct Status {
     pub master: Option<String>,
     /// The master is heard, but this node's own calls to it fail, so it can relay nobody.
     pub master_out_of_reach: bool,
+    /// The last heartbeat that this node heard said that the master commits nothing.
+    pub master_stalled: bool,
     pub epoch: Option<Epoch>,
     pub term: u64,
     /// This node votes, has a master and has applied nearly all that is committed: another node may be stopped.
@@ -89,6 +91,10 @@ impl View {
 
     pub fn set_master_out_of_reach(&self, is: bool) {
         self.status.send_if_modified(|status| std::mem::replace(&mut status.master_out_of_reach, is) != is);
+    }
+
+    pub fn set_master_stalled(&self, is: bool) {
+        self.status.send_if_modified(|status| std::mem::replace(&mut status.master_stalled, is) != is);
     }
 
     pub async fn master_known(&self) {

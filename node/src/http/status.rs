@@ -27,6 +27,12 @@ pub(super) fn raft_status(view: &View) -> Option<raft::Status> {
     Some(view.standing.get()?.raft()?.status().borrow().clone())
 }
 
+/// A standby has the master's word for it.
+fn is_log_stalled(view: &View) -> bool {
+    let is_standby = view.broker.serving().borrow().is_none();
+    view.broker.is_log_stalled() || (is_standby && raft_status(view).is_some_and(|raft| raft.master_stalled))
+}
+
 /// Whether the process works.
 #[utoipa::path(get, path = "/healthz", tag = "node", responses(
     (status = 200, description = "It does, during recovery too.", body = String),
@@ -59,6 +65,8 @@ async fn ready(State(view): State<Arc<View>>, Query(asked): Query<Readiness>) ->
         STALLED
     } else if !view.clients.is_accepting() {
         "this node takes no clients\n"
+    } else if is_log_stalled(&view) {
+        "the log commits nothing\n"
     } else if raft_status(&view).is_some_and(|raft| raft.master_out_of_reach) {
         "this node cannot reach the master\n"
     } else if asked.voter.is_some() && raft_status(&view).is_some_and(|raft| !raft.caught_up_voter) {

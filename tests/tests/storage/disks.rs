@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::thread;
+use std::time::{Duration, SystemTime};
 
+use ferrymq_core::Timestamp;
 use ferrymq_tests::{Builder, Cluster, Node, Process, wait_until};
 
 use crate::bulk::{block_on, drain, flood, peak_bytes};
@@ -97,7 +99,7 @@ fn a_disk_full_of_messages_holds_producers_restarts_and_resumes_when_drained() {
             // Disk that is only prepared ahead may come back, and let a few more in.
             wait_until("the producer to be held", || {
                 let before = confirmed.load(SeqCst);
-                thread::sleep(std::time::Duration::from_secs(1));
+                thread::sleep(Duration::from_secs(1));
                 confirmed.load(SeqCst) == before
             });
             cluster.await_ready();
@@ -137,6 +139,84 @@ fn a_disk_that_another_program_fills_can_be_restarted_on_and_drained() {
         disks.iter().for_each(|disk| fs::remove_file(disk.0.join("filler")).unwrap());
         producer.wait(held).unwrap();
         assert_holds(cluster, "held", 0..1);
+    });
+}
+
+/// Their dead letters take more than the reserve of these disks.
+const EXPIRING: u64 = 16_000;
+const DEAD: &str = "ActiveMQ.DLQ";
+
+/// Returns when they expire.
+fn send_expiring(node: &Node, after: Duration) -> SystemTime {
+    let (connection, due) = (Connection::open(node.openwire), SystemTime::now() + after);
+    let expires = Timestamp::default() + due.duration_since(SystemTime::UNIX_EPOCH).unwrap();
+    let send = |number| {
+        let mut message = message("q", number, 16);
+        message.head.expires = Some(expires);
+        connection.wait(connection.client.send(message, None)).unwrap()
+    };
+    for confirm in Vec::from_iter((0..EXPIRING).map(send)) {
+        connection.wait(confirm).unwrap();
+    }
+    due
+}
+
+fn ready(cluster: &Cluster, queue: &str) -> u64 {
+    cluster.queue(queue)["ready"].as_u64().unwrap_or(0)
+}
+
+#[test]
+#[ignore = "needs the right to mount a tmpfs; run tests/run"]
+fn a_backlog_that_expires_on_a_full_disk_can_be_restarted_on_and_drained() {
+    on_small_disks(|cluster, disks| {
+        let due = send_expiring(cluster.master(), Duration::from_secs(4));
+        disks.iter().for_each(Tmpfs::fill);
+        wait_until("the backlog to expire", || SystemTime::now() > due && ready(cluster, DEAD) > 0);
+        cluster.kill_all();
+        cluster.start_all();
+        drain(cluster.master(), DEAD, 0..EXPIRING, |_| true);
+        assert_eq!([ready(cluster, "q"), ready(cluster, DEAD)], [0, 0]);
+    });
+}
+
+/// A release that did not hold dead letters back left its stores so.
+#[test]
+#[ignore = "needs the right to mount a tmpfs; run tests/run"]
+fn a_store_whose_dead_letters_have_taken_its_last_block_and_its_reserve_recovers() {
+    on_small_disks(|cluster, disks| {
+        send_expiring(cluster.master(), Duration::ZERO);
+        wait_until("the backlog to expire", || ready(cluster, DEAD) == EXPIRING);
+        let has_checkpoint = |node: &Node| {
+            let mut files = fs::read_dir(&node.data_dir).unwrap().flatten();
+            files.any(|file| {
+                file.path().extension() == Some("checkpoint".as_ref())
+                    && file.metadata().is_ok_and(|found| found.len() > 40 * EXPIRING)
+            })
+        };
+        wait_until("a checkpoint on each node", || cluster.nodes().iter().all(has_checkpoint));
+        let has_compressed = |node: &Node| {
+            let files = fs::read_dir(&node.data_dir).unwrap();
+            let mut contents = files.filter_map(|file| fs::read(file.ok()?.path()).ok());
+            contents.any(|content| content.get(8..12) == Some(b"zlib"))
+        };
+        // A start may find room enough in the spare segment that it deletes. The next one does not.
+        wait_until("every node to have had to make room", || {
+            cluster.kill_all();
+            for (node, disk) in cluster.nodes().iter().zip(disks).filter(|(node, _)| !has_compressed(node)) {
+                fs::write(node.data_dir.join("reserve"), "").unwrap();
+                disk.fill();
+            }
+            cluster.start_all();
+            cluster.nodes().iter().all(has_compressed)
+        });
+        drain(cluster.master(), DEAD, 0..EXPIRING / 2, |_| true);
+        cluster.kill_all();
+        cluster.start_all();
+
+        disks.iter().for_each(|disk| fs::remove_file(disk.0.join("filler")).unwrap());
+        wait_until("the compressed files to be copied out", || !cluster.nodes().iter().any(has_compressed));
+        drain(cluster.master(), DEAD, EXPIRING / 2..EXPIRING, |_| true);
+        flood(cluster.master(), "q", 0..10, KIB);
     });
 }
 
@@ -249,6 +329,7 @@ fn a_write_that_finds_no_space_even_in_the_reserve_is_not_confirmed_and_waits() 
     let confirm = connection.offer("q", 0, KIB);
     node.await_log("writing waits until space is freed");
     assert_eq!(cluster.queue("q")["ready"].as_u64().unwrap_or(0), 0);
+    wait_until("the node to say that it serves nobody", || node.command(&["ready"]).0 == Some(3));
     drop(full);
     connection.wait(confirm).unwrap();
     node.kill();
@@ -280,6 +361,27 @@ fn a_slow_disk_on_one_standby_does_not_set_the_pace() {
 }
 
 #[test]
+#[ignore = "needs the right to mount a tmpfs; run tests/run"]
+fn no_node_is_ready_while_too_few_have_space_to_commit() {
+    let (cluster, disks) = with_small_standbys(2);
+    let master = cluster.master();
+    for disk in &disks {
+        disk.fill();
+        fs::rename(disk.0.join("reserve"), disk.0.join("taken")).unwrap();
+    }
+    cluster.standbys().into_iter().for_each(|node| drop(node.await_log(OUT_OF_SPACE)));
+    let consumer = thread::scope(|scope| {
+        let consumer = scope.spawn(|| Connection::open(master.openwire).receive("new", 0));
+        let is_ready = |node: &Node| node.command(&["ready"]).0 == Some(0);
+        wait_until("every node to say that it serves nobody", || !cluster.nodes().iter().any(is_ready));
+        disks.iter().for_each(|disk| fs::remove_file(disk.0.join("filler")).unwrap());
+        consumer.join()
+    });
+    consumer.unwrap();
+    cluster.await_ready();
+}
+
+#[test]
 #[ignore = "needs strace and the right to attach it; run tests/run"]
 fn with_every_disk_slow_producers_wait_and_memory_stays_bounded() {
     let cluster = raft().config("[limits]\ncache_bytes = '1MiB'").start();
@@ -299,7 +401,7 @@ fn with_every_disk_slow_producers_wait_and_memory_stays_bounded() {
                 );
             }
         };
-        tokio::time::timeout(std::time::Duration::from_secs(6), pour).await.unwrap_err();
+        tokio::time::timeout(Duration::from_secs(6), pour).await.unwrap_err();
     });
     let stored = cluster.queue("q")["enqueued"].as_u64().unwrap();
     assert!(stored > 0 && offered.into_inner() > 2 * stored, "the disks were not the limit");

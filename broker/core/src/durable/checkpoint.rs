@@ -1,6 +1,5 @@
 //! Durable state frozen at one moment, and written out on another thread as the records that rebuild it.
 
-use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::ops::Range;
 
@@ -10,8 +9,9 @@ use prost::Message as _;
 
 use super::branches::Branches;
 use super::network::Network;
+use super::schedules::FrozenSchedules;
 use super::sessions::Sessions;
-use super::state::{Durable, Schedule, ScheduleKey, records_in};
+use super::state::{Durable, records_in};
 use super::topology::Topology;
 use super::trail::Trail;
 use crate::audit::Audit;
@@ -28,7 +28,7 @@ pub struct Checkpoint {
     queues: Vec<FrozenQueue>,
     audit: Audit,
     staged: Vec<Body>,
-    schedules: BTreeMap<ScheduleKey, Schedule>,
+    schedules: FrozenSchedules,
     branches: Branches,
     network: Network,
     topology: Topology,
@@ -68,7 +68,7 @@ impl Durable {
             queues: queues.collect(),
             audit: self.audit.clone(),
             staged,
-            schedules: self.schedules.clone(),
+            schedules: self.schedules.freeze(),
             branches: self.branches.clone(),
             network: self.network.clone(),
             topology: self.topology.clone(),
@@ -120,7 +120,7 @@ impl Checkpoint {
             .chain(queues)
             .chain(self.audit.records().map(Kind::Audit))
             .chain(self.staged.iter().map(|body| Kind::Stage(body.record())))
-            .chain(self.schedules.iter().map(|(&key, schedule)| Kind::Schedule(schedule.record(key))))
+            .chain(self.schedules.iter().map(|(key, schedule)| Kind::Schedule(schedule.record(key))))
             .chain(self.branches.records())
             .chain(self.network.records())
             .chain(self.topology.records())
@@ -143,7 +143,7 @@ impl Checkpoint {
             let own = entry.sequence().0;
             entry.logged_ids().for_each(|ids| ranges.add(ids.start..ids.end + u64::from(ids.end == own)));
         }
-        let scheduled = self.schedules.iter().map(|(&key, schedule)| schedule.body(key));
+        let scheduled = self.schedules.iter().map(|(key, schedule)| schedule.body(key));
         let prepared =
             self.branches.prepared.values().flat_map(|branch| branch.sends.iter().map(|send| send.body));
         self.staged

@@ -111,7 +111,7 @@ impl Salvage {
                 }
             }
         }
-        for (&key, schedule) in &state.schedules {
+        for (&key, schedule) in state.schedules.range(..) {
             highest = highest.max(key.1);
             if !readable(schedule.body(key).pieces()) {
                 losses.push(Loss { holder: Holder::Schedule { due: key.0 }, bytes: schedule.size });

@@ -1,7 +1,5 @@
 //! The durable state as a whole, and what each record does to it.
 
-use std::collections::BTreeMap;
-
 use bytes::Bytes;
 use ferrymq_proto::record::{self as pb, record::Kind};
 use prost::Message as _;
@@ -9,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::branches::Branches;
 use super::network::{LinkKey, Network};
+use super::schedules::{Schedule, Schedules};
 use super::sessions::Sessions;
 use super::topology::Topology;
 use super::trail::Trail;
@@ -26,7 +25,7 @@ pub(crate) struct Durable {
     pub(super) audit: Audit,
     /// Bodies of open transactions and of messages that are still being logged.
     pub(super) staged: FxHashMap<Sequence, Body>,
-    pub(super) schedules: BTreeMap<ScheduleKey, Schedule>,
+    pub(super) schedules: Schedules,
     pub(super) branches: Branches,
     pub(super) network: Network,
     pub(super) topology: Topology,
@@ -55,32 +54,6 @@ impl StoredQueue {
     /// After a restore, anything may have been delivered since the backup.
     fn suspect_all(&mut self) {
         self.backlog.last_of_each_rank().positions().for_each(|last| self.suspects.raise(last));
-    }
-}
-
-/// When it is due, and its body.
-pub(crate) type ScheduleKey = (Timestamp, Sequence);
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Schedule {
-    pub size: u32,
-    pub repeats_left: i64,
-    pub job: u64,
-}
-
-impl Schedule {
-    pub fn body(&self, (_, id): ScheduleKey) -> Body {
-        Body::logged(id.0, self.size)
-    }
-
-    pub fn record(&self, (due, body): ScheduleKey) -> pb::Schedule {
-        pb::Schedule {
-            due: due.0,
-            body: body.0,
-            size: self.size,
-            repeats_left: self.repeats_left,
-            job: self.job,
-        }
     }
 }
 
@@ -114,7 +87,7 @@ impl Durable {
         &self.audit
     }
 
-    pub fn schedules(&self) -> &BTreeMap<ScheduleKey, Schedule> {
+    pub fn schedules(&self) -> &Schedules {
         &self.schedules
     }
 
@@ -160,7 +133,7 @@ impl Durable {
             level: self.level,
             queues: queues.collect(),
             schedules: self.schedules.len() as u64,
-            schedule_bytes: self.schedules.values().map(|schedule| u64::from(schedule.size)).sum(),
+            schedule_bytes: self.schedules.bytes(),
             prepared_transactions: prepared.len() as u64,
             prepared_bytes: prepared
                 .values()
@@ -251,16 +224,15 @@ impl Durable {
                 self.staged.insert(Sequence(body.id), Body::logged(body.id, body.size));
             }
             Kind::Unstage(id) => drop(self.staged.remove(&Sequence(id))),
-            Kind::Schedule(pb::Schedule { due, body, size, repeats_left, job }) => {
-                self.schedules.insert((Timestamp(due), Sequence(body)), Schedule { size, repeats_left, job });
+            Kind::Schedule(pb::Schedule { due, body, size, repeats_left, job, owner }) => {
+                self.schedules
+                    .insert((Timestamp(due), Sequence(body)), Schedule { size, repeats_left, job, owner });
             }
             Kind::Unschedule(pb::Schedule { due, body, .. }) => {
-                self.schedules.remove(&(Timestamp(due), Sequence(body)));
+                self.schedules.remove((Timestamp(due), Sequence(body)))
             }
             Kind::CancelSchedules(pb::CancelSchedules { from, to, job }) => {
-                self.schedules.retain(|(due, _), schedule| {
-                    !(from..=to).contains(&due.0) || job.is_some_and(|job| job != schedule.job)
-                })
+                self.schedules.cancel(Timestamp(from)..=Timestamp(to), job)
             }
             Kind::BeginBranch(begin) => self.branches.begin(begin)?,
             Kind::Prepare(prepare) => self.branches.prepare(prepare)?,

@@ -159,9 +159,12 @@ impl Call<'_, '_> {
                 None => Ok(()),
             },
             outcome => {
+                parts.postponed.begin_command();
                 settlement::settle(unit, parts, consumer, span, outcome);
                 if parts.settlements.has_any_of(from) {
                     answer = Answer::Settled;
+                } else if parts.postponed.withhold_reply(unit, from, request) {
+                    answer = Answer::Later;
                 }
                 Ok(())
             }

@@ -103,7 +103,8 @@ impl Master {
         self.epoch.durable()
     }
 
-    pub fn checkpoint(&self) -> Checkpoint {
+    pub fn checkpoint(&mut self) -> Checkpoint {
+        self.parts.room.checkpoint_taken();
         self.durable().checkpoint(self.parts.queues.freeze_transient())
     }
 
@@ -121,6 +122,9 @@ impl Master {
 
     pub fn set_pressure(&mut self, log_full: bool, scratch_full: bool) {
         self.parts.room.set_pressure(log_full, scratch_full);
+        if !log_full {
+            self.parts.postponed.forget_outlets();
+        }
     }
 
     /// New settings apply to the queues, consumers and connections that exist already.
@@ -134,6 +138,7 @@ impl Master {
         }
         self.clients.review_rights(unit, parts);
         parts.room.reconsider();
+        self.scheduler.reconsider();
     }
 
     pub fn handle(&mut self, from: ConnectionId, request: Request, command: Command) {
@@ -262,6 +267,7 @@ impl Master {
                 self.scheduler.command_committed();
                 parts.room.index_freed();
             }
+            Waiter::Scheduled(key) => self.scheduler.scheduled(key),
             Waiter::ProducersForgotten => parts.duplicates.trimmed(),
             Waiter::TransferLogged(link, number) => {
                 parts.network.transfers.logged(link, number);
@@ -292,6 +298,7 @@ impl Master {
                 }
             }
             Timer::RetryHeld => parts.room.reconsider(),
+            Timer::RetryPostponed => dead_letters::retry_postponed(epoch, parts),
             Timer::ReviewLease(queue) => declarations::review_lease(&mut epoch.unit(), parts, queue),
             Timer::RemoveIdleQueue(queue) => {
                 destinations::remove_queue_if_idle(&mut epoch.unit(), parts, queue)

@@ -12,8 +12,8 @@ use crate::trace::{Delivered, Input, Item, Name};
 use crate::wire::{self, TICK_MILLIS};
 
 /// The core comes to rest over these pauses, in milliseconds. They outlast its waits for a batch to fill, for a dead
-/// letter that was rejected again, and for its next look at what has expired.
-const PAUSES: [u64; 5] = [3, 3, 6000, 250, 3];
+/// letter that was rejected again, and for its next look at what has expired or at schedules that wait for room.
+const PAUSES: [u64; 7] = [3, 3, 6000, 250, 25, 25, 3];
 
 pub struct Stage {
     rig: Rig,

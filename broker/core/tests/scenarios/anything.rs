@@ -534,6 +534,11 @@ impl History {
         let stored = rig.core().inventory().queues;
         assert!(stored.iter().all(|queue| queue.messages == 0 || queue.subscription.is_some()));
         rig.call(operator, Command::DeleteDestination(queue(">,topic://>"))).unwrap();
+        // Schedules may have waited for full queues.
+        for _ in 0..20 {
+            rig.wait(100);
+            rig.call(operator, Command::DeleteDestination(queue(">,topic://>"))).unwrap();
+        }
         rig.fill("last", &["last"]);
         rig.drain("last");
         assert_eq!((rig.core().queues().unwrap().len(), rig.stored_bodies(), rig.scratch.len()), (1, 0, 0));

@@ -162,7 +162,7 @@ impl Rig {
 
     /// What a checkpoint of the master would keep now.
     #[allow(dead_code, reason = "only the model uses it")]
-    pub fn live_bodies(&self) -> impl Iterator<Item = &Bytes> {
+    pub fn live_bodies(&mut self) -> impl Iterator<Item = &Bytes> {
         let live = self.master.core.checkpoint().live_bodies();
         live.into_iter().flat_map(|ids| self.master.bodies.range(ids)).map(|(_, body)| body)
     }

@@ -2,7 +2,9 @@
 
 use ferrymq_core::command::*;
 use ferrymq_core::message::{Message, Value};
+use ferrymq_core::settings::{Settings, WhenFull};
 
+use crate::permissions::access;
 use crate::rig::*;
 
 fn repeating(text: &str, period: i64, repeat: i32) -> Message {
@@ -91,12 +93,49 @@ fn cancelling_schedules_frees_producers_that_wait_for_the_index() {
 }
 
 #[test]
-fn a_schedule_repeats_slowly_while_the_disk_is_full() {
+fn an_endless_schedule_comes_to_a_stop_on_a_full_disk() {
     let mut rig = Rig::with(|_| {});
-    rig.send_all([repeating("1", 10, -1)]);
+    rig.send_all([repeating("1", 1, -1)]);
     rig.core().set_pressure(true, false);
-    rig.wait(2500);
-    assert_eq!(rig.stats("q").unwrap().ready, 3);
+    rig.wait(2000);
+    let ready = rig.stats("q").unwrap().ready;
+    rig.wait(2000);
+    assert!(ready > 0 && rig.stats("q").unwrap().ready == ready);
+}
+
+#[test]
+fn turns_wait_for_a_full_queue_in_their_order_and_can_be_cancelled_there() {
+    for when_full in [WhenFull::Block, WhenFull::Refuse] {
+        let mut rig =
+            Rig::with_policy(|rule| (rule.max_messages, rule.when_full) = (Some(2), Some(when_full)));
+        let delayed = |text, millis| tagged(queue("q"), text, "AMQ_SCHEDULED_DELAY", Value::Long(millis));
+        rig.send_all([repeating("tick", 10, -1), delayed("a", 100), delayed("b", 200)]);
+        for expected in [["tick", "tick"], ["tick", "a"], ["b", "tick"]] {
+            rig.wait(1000);
+            assert_eq!(texts(&rig.drain("q")), expected);
+        }
+        rig.send_all([command("REMOVEALL")]);
+        rig.wait(1000);
+        assert_eq!((rig.drain("q").len(), rig.stored_bodies()), (0, 0));
+    }
+}
+
+#[test]
+fn a_schedule_repeats_only_while_its_user_may_send_it() {
+    let (may, other) = (("u", "rwa", "queue://>"), ("other", "r", "queue://>"));
+    let mut rig = Rig::granting(&[may, other]);
+    let user = rig.log_in("u");
+    rig.try_send(user, repeating("tick", 100, -1)).unwrap();
+    rig.close(user, Seen::None);
+    let turns_with = |grants: &[_]| {
+        rig.reconfigure(Settings { access: access(grants), ..Settings::new("test") });
+        rig.fail_over();
+        let before = rig.stats("q").unwrap().ready;
+        rig.wait(1000);
+        rig.stats("q").unwrap().ready - before
+    };
+    let turns = [&[may, other][..], &[("u", "r", "queue://>"), other], &[other], &[may]].map(turns_with);
+    assert_eq!(turns, [10, 0, 0, 10]);
 }
 
 #[test]

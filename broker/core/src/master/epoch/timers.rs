@@ -18,6 +18,8 @@ pub enum Timer {
     ReviewStranded(QueueId),
     ReviewLease(QueueId),
     RetryHeld,
+    /// Dead letters wait for room on the disk.
+    RetryPostponed,
     RemoveIdleQueue(QueueId),
     RemoveIdleTopic(Destination),
     RemoveOrphan(Destination),

@@ -3,7 +3,7 @@
 use crate::Refusal;
 use crate::admin::{Objection, OrderId};
 use crate::command::{ConnectionId, Event, Reply, Request};
-use crate::durable::LinkKey;
+use crate::durable::{LinkKey, ScheduleKey};
 use crate::entry::{Position, QueueId};
 use crate::master::key::ConsumerKey;
 use crate::message::Locator;
@@ -25,6 +25,8 @@ pub enum Waiter {
     /// The scheduler may start its next round.
     RoundCommitted,
     SchedulerCommanded,
+    /// This schedule is new, or has moved on to its next turn.
+    Scheduled(ScheduleKey),
     /// The duplicate audit has dropped its oldest producers.
     ProducersForgotten,
     /// The transfers of the link up to this number may be sent.

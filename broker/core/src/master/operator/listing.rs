@@ -50,14 +50,14 @@ fn present_from(view: View, mut from: Position, until: Sequence) -> Option<Entry
 pub fn follow_schedules(epoch: &Epoch, places: &mut BTreeSet<Place>) {
     let (schedules, mut moved_on) = (epoch.durable().schedules(), BTreeSet::new());
     places.retain(|place| match place.0 {
-        Spot::Schedule(key) if !schedules.contains_key(&key) => {
+        Spot::Schedule(key) if schedules.get(&key).is_none() => {
             moved_on.insert(key.1);
             false
         }
         _ => true,
     });
     if !moved_on.is_empty() {
-        let found = schedules.keys().filter(|(_, body)| moved_on.contains(body));
+        let found = schedules.range(..).map(|(key, _)| key).filter(|(_, body)| moved_on.contains(body));
         places.extend(found.map(|&key| Place(Spot::Schedule(key))));
     }
 }

@@ -90,8 +90,10 @@ impl Operator {
             let mut places = BTreeSet::from_iter(parcels.iter().map(|parcel| parcel.from));
             listing::follow_schedules(unit, &mut places);
             for place in places {
-                if let Spot::Schedule(key) = place.0 {
-                    unit.write(Kind::Unschedule(unit.durable().schedules()[&key].record(key)));
+                if let Spot::Schedule(key) = place.0
+                    && let Some(&schedule) = unit.durable().schedules().get(&key)
+                {
+                    unit.write(Kind::Unschedule(schedule.record(key)));
                     progress.count += 1;
                 }
             }

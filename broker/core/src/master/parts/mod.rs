@@ -7,6 +7,7 @@ pub mod consumers;
 pub mod duplicates;
 pub mod exchanges;
 pub mod network;
+pub mod postponed;
 pub mod queues;
 pub mod retained;
 pub mod room;
@@ -30,6 +31,7 @@ use network::links::Links;
 use network::proxies::Proxies;
 use network::stranding::Stranding;
 use network::transfers::Transfers;
+use postponed::Postponed;
 use queues::Queues;
 use retained::Retained;
 use room::Room;
@@ -53,6 +55,7 @@ pub struct Parts {
     pub duplicates: Duplicates,
     pub settlements: Settlements,
     pub room: Room,
+    pub postponed: Postponed,
     pub network: Network,
 }
 
@@ -90,6 +93,7 @@ impl Parts {
             duplicates: Duplicates::default(),
             settlements: Settlements::default(),
             room: Room::default(),
+            postponed: Postponed::default(),
             queues,
             network,
         }

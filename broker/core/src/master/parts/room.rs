@@ -1,11 +1,16 @@
 //! What the broker is short of, and who waits for it.
 //!
 //! Whoever is told to wait for something is woken when more of it comes: it is then part of the [`Growth`].
+//!
+//! While the log's disk is full, it also counts what the broker writes there of its own accord.
 
 use rustc_hash::FxHashSet;
 
 use crate::entry::QueueId;
 use crate::message::Home;
+
+/// About what an entry takes in a record or a checkpoint.
+const ENTRY_BYTES: u64 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Shortage {
@@ -36,6 +41,10 @@ pub struct Room {
     scratch_full: bool,
     awaited: FxHashSet<Shortage>,
     growth: Growth,
+    /// Own writes since the last checkpoint. Nothing but a checkpoint gives disk back.
+    written: u64,
+    /// Own writes since the disk became full, less the entries that have left since.
+    debt: u64,
 }
 
 /// What there is more of than when somebody last waited for it.
@@ -59,6 +68,35 @@ impl Room {
         self.scratch_full = scratch_full;
         self.awaited.remove(&Shortage::Disk);
         self.reconsider();
+        if !log_full {
+            self.written = 0;
+            self.debt = 0;
+        }
+    }
+
+    pub fn written(&self) -> u64 {
+        self.written
+    }
+
+    pub fn debt(&self) -> u64 {
+        self.debt
+    }
+
+    /// The broker has logged so many records of its own accord, with `bytes` of bodies.
+    pub fn charge(&mut self, records: u64, bytes: u64) {
+        if self.log_full {
+            self.written += records * ENTRY_BYTES + bytes;
+            self.debt += records * ENTRY_BYTES + bytes;
+        }
+    }
+
+    /// An entry whose body is logged has left its queue.
+    pub fn credit(&mut self) {
+        self.debt = self.debt.saturating_sub(ENTRY_BYTES);
+    }
+
+    pub fn checkpoint_taken(&mut self) {
+        self.written = 0;
     }
 
     pub fn has_full_store(&self) -> bool {

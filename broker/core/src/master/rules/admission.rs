@@ -7,14 +7,20 @@
 //! | An operator's send | Is refused | Is refused |
 //! | An operator's move or import | Is refused, even by a queue that would drop its oldest | Is refused |
 //! | A will | Goes in | Is dropped |
-//! | A commit, a due schedule, a dead letter | Goes in | Goes in |
+//! | A commit | Goes in | Goes in |
+//! | A due schedule | Waits | Waits for the index; see below for the disk |
+//! | A dead letter | Goes in | Goes in the index; see below for the disk |
+//!
+//! Schedules and dead letters cannot simply wait for a full disk, since they may be what fills it. Nor can they simply
+//! go in, since each writes an amendment. [`may_write_own`] lets through what it takes to keep consumers draining.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::access::Permissions;
 use super::publishing::Plan;
 use super::routing::{self, Target};
 use super::{destinations, temporaries};
+use crate::access::user_hash;
 use crate::audit::Stamp;
 use crate::command::ConnectionId;
 use crate::entry::{Body, QueueId};
@@ -25,10 +31,20 @@ use crate::master::parts::room::Shortage;
 use crate::message::{Envelope, HEAD_BYTES_MAX, Head, Home};
 use crate::settings::WhenFull;
 use crate::timetable::Timetable;
-use crate::{Destination, DestinationKind, Refusal};
+use crate::{Destination, DestinationKind, FormatLevel, Refusal};
 
 /// What brokers may add to a message that was within the limit when it was sent.
 const FORWARDING_BYTES: u64 = 64 * 1024;
+
+/// What the broker may write of its own accord on a full disk, both between two checkpoints and ahead of consumers.
+const ALLOWANCE_BYTES: u64 = 512 * 1024;
+/// A larger index has rarer checkpoints, and the store keeps more room for it.
+const ALLOWANCE_BYTES_PER_MESSAGE: u64 = 8;
+/// On a full disk, a queue is kept supplied with this many messages beyond its consumers' prefetch.
+const SUPPLY_MESSAGES: u64 = 32;
+const SUPPLY_PREFETCH_MAX: u64 = 4096;
+/// Messages that each take more than this to write are supplied one at a time.
+const SUPPLY_BYTES_EACH_MAX: u64 = 4096;
 
 #[derive(Clone, Copy)]
 pub enum Source<'a> {
@@ -50,6 +66,8 @@ pub enum Source<'a> {
     /// It was admitted when it was sent, and is routed again now.
     Commit {
         sender: Option<&'a str>,
+        /// The user of its transaction.
+        owner: &'a str,
     },
     /// A schedule that is due, or a dead letter.
     Broker,
@@ -119,7 +137,7 @@ pub fn admit(unit: &mut Unit, parts: &mut Parts, mut candidate: Candidate) -> Re
     }
     let (refused, full) = match &mut plan {
         Plan::Queues(targets) => check_queues(unit, parts, &candidate, targets)?,
-        Plan::Schedule(_) => Default::default(),
+        Plan::Schedule(..) => Default::default(),
     };
     let home = home(parts, &candidate, &plan);
     if candidate.stored.is_none()
@@ -127,12 +145,90 @@ pub fn admit(unit: &mut Unit, parts: &mut Parts, mut candidate: Candidate) -> Re
     {
         return Err(NotAdmitted::Short(shortage));
     }
+    // A move by reference may write a new head.
+    if matches!(candidate.source, Source::Move) && is_allowance_spent(unit, parts) {
+        return Err(NotAdmitted::Short(Shortage::Disk));
+    }
     Ok(Admitted { plan, home, refused })
 }
 
 /// [`admit`] for a commit, a due schedule or a dead letter, which nothing refuses.
 pub fn admit_accepted(unit: &mut Unit, parts: &mut Parts, candidate: Candidate) -> Admitted {
     admit(unit, parts, candidate).expect("what the broker has accepted is admitted")
+}
+
+/// Who waits for a write of the broker's own.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Urgency {
+    /// A consumer, which may be the one that drains the disk.
+    Settlement,
+    Nobody,
+}
+
+/// Whether the broker may now put a dead letter or a due schedule in these queues, writing about `bytes` for each.
+///
+/// On a full disk it has an allowance from one checkpoint to the next, so that it writes no faster than disk can come
+/// back. Within that it may get a little ahead of the consumers. Then it only supplies queues that are nearly empty.
+pub fn may_write_own(
+    epoch: &Epoch,
+    parts: &Parts,
+    urgency: Urgency,
+    targets: impl IntoIterator<Item = QueueId>,
+    bytes: u64,
+) -> bool {
+    if is_allowance_spent(epoch, parts) {
+        return false;
+    }
+    if may_get_ahead(epoch, parts, urgency) {
+        return true;
+    }
+    let is_supplied = |id| {
+        let prefetch = parts.consumers.window(id).min(SUPPLY_PREFETCH_MAX);
+        let supply = if bytes > SUPPLY_BYTES_EACH_MAX { 1 } else { SUPPLY_MESSAGES + prefetch };
+        parts.queues.get(id).is_some_and(|queue| queue.contents.total.messages >= supply)
+    };
+    !targets.into_iter().any(is_supplied)
+}
+
+fn allowance(epoch: &Epoch, parts: &Parts) -> u64 {
+    ALLOWANCE_BYTES + ALLOWANCE_BYTES_PER_MESSAGE * indexed(epoch, parts)
+}
+
+pub fn is_allowance_spent(epoch: &Epoch, parts: &Parts) -> bool {
+    parts.room.written() >= allowance(epoch, parts)
+}
+
+/// Whether the broker may write for any queue, supplied or not. Half of the allowance is kept for settlements.
+pub fn may_get_ahead(epoch: &Epoch, parts: &Parts, urgency: Urgency) -> bool {
+    parts.room.debt() < allowance(epoch, parts) / if urgency == Urgency::Settlement { 1 } else { 2 }
+}
+
+/// Whether a due schedule of this size may go to the queue now. An empty queue takes one of any size.
+pub fn takes_turn(epoch: &Epoch, parts: &Parts, id: QueueId, size: u32) -> bool {
+    if let Some(queue) = parts.queues.get(id).filter(|queue| queue.contents.total.messages > 0) {
+        let ((limit, when_full), total) = (queue.limit(), queue.contents.total + Amount::of(size));
+        let rejects = queue.declaration().is_some_and(|it| it.rejects_publishes());
+        if (when_full != WhenFull::DropOldest && total.exceeds(limit))
+            || (rejects && (total - queue.contents.held).exceeds(queue.declared_limit()))
+        {
+            return false;
+        }
+    }
+    may_write_own(epoch, parts, Urgency::Nobody, [id], 0)
+}
+
+/// Refuses a transaction whose queues have been deleted since it sent to them, if there is no room to make them again.
+pub fn check_queues_fit(
+    epoch: &Epoch,
+    parts: &Parts,
+    heads: impl Iterator<Item = Head>,
+) -> Result<(), Refusal> {
+    let (settings, mut missing) = (epoch.settings(), BTreeSet::new());
+    for head in heads.filter(|head| head.route.is_none()) {
+        let addressees = routing::addressees(settings, &head).unwrap_or_default();
+        missing.extend(destinations::missing(parts, &addressees).into_iter().cloned());
+    }
+    destinations::check_room_for(epoch, parts, missing.len())
 }
 
 pub fn check_size(epoch: &Epoch, envelope: &Envelope) -> Result<(), Refusal> {
@@ -155,8 +251,11 @@ pub fn check_size(epoch: &Epoch, envelope: &Envelope) -> Result<(), Refusal> {
 
 /// How many more messages and schedules the index has room for.
 pub fn index_room(epoch: &Epoch, parts: &Parts) -> u64 {
-    let indexed = parts.queues.messages() + epoch.durable().schedules().len() as u64;
-    epoch.settings().limits.index_entries().saturating_sub(indexed)
+    epoch.settings().limits.index_entries().saturating_sub(indexed(epoch, parts))
+}
+
+fn indexed(epoch: &Epoch, parts: &Parts) -> u64 {
+    parts.queues.messages() + epoch.durable().schedules().len() as u64
 }
 
 /// A send of this size has just been held for the shortage. Returns from which size on others would be too.
@@ -174,7 +273,12 @@ pub fn too_large(epoch: &Epoch, parts: &Parts, shortage: Shortage, is_forwarded:
 
 /// All retained messages that match a session's new filter are enqueued together, even if that passes the session's
 /// limit. The next filter may not take it further.
-pub fn admit_retained(epoch: &Epoch, parts: &Parts, session: QueueId, count: usize) -> Result<(), Refusal> {
+pub fn admit_retained(
+    epoch: &Epoch,
+    parts: &mut Parts,
+    session: QueueId,
+    count: usize,
+) -> Result<(), Refusal> {
     let queue = &parts.queues[session];
     let (limit, when_full) = queue.limit();
     let text = match () {
@@ -185,7 +289,14 @@ pub fn admit_retained(epoch: &Epoch, parts: &Parts, session: QueueId, count: usi
         () if when_full != WhenFull::DropOldest && queue.contents.total.exceeds(limit) => {
             "the session is past its policy's limit; acknowledge its messages and subscribe again"
         }
-        () => return Ok(()),
+        () if !queue.durable => return Ok(()),
+        () if !may_get_ahead(epoch, parts, Urgency::Settlement) => {
+            "the disk has no room for the retained messages; consume some and subscribe again"
+        }
+        () => {
+            parts.room.charge(count as u64, 0);
+            return Ok(());
+        }
     };
     Err(Refusal::OverLimit(text.to_owned()))
 }
@@ -199,6 +310,9 @@ fn route_checked(unit: &mut Unit, parts: &mut Parts, candidate: &Candidate) -> R
     let user = from.and_then(|from| Permissions::of(unit, parts, from));
     let timetable =
         Timetable::of(&head.properties).map_err(|error| Refusal::InvalidMessage(error.to_string()))?;
+    let schedule = |unit: &Unit, parts: &Parts, timetable| {
+        scheduled(unit, timetable, from.map_or("", |from| parts.connections[from].owner()))
+    };
     let unroutable = || Err(Refusal::Unroutable(head.destination.clone()));
     if let Some(route) = &head.route {
         parts.exchanges.check_route(route)?;
@@ -207,41 +321,65 @@ fn route_checked(unit: &mut Unit, parts: &mut Parts, candidate: &Candidate) -> R
         if mandatory && targets.is_empty() {
             return unroutable();
         }
-        return Ok(timetable.map_or(Plan::Queues(targets), Plan::Schedule));
+        return Ok(timetable.map_or(Plan::Queues(targets), |timetable| schedule(unit, parts, timetable)));
     }
     let mut addressees = routing::addressees(unit.settings(), head)?;
     user.map_or(Ok(()), |user| user.may_address(&addressees, mandatory))?;
     if mandatory {
         addressees.retain(|addressee| !addressee.kind.is_queue() || parts.queues.named(addressee).is_some());
     }
+    let mut is_any_missing = false;
     for addressee in &addressees {
         if addressee.kind.is_temporary() {
             let resumed = from.is_some_and(|from| parts.connections[from].client.resumed);
             temporaries::check_addressee(unit, parts, addressee, resumed)?;
         } else if addressee.kind.is_queue() && parts.queues.named(addressee).is_none() {
-            destinations::check_room(unit, parts)?;
+            is_any_missing = true;
         }
     }
+    if is_any_missing {
+        destinations::check_room_for(unit, parts, destinations::missing(parts, &addressees).len())?;
+    }
     parts.retained.check_room(unit, head)?;
-    let plan =
-        timetable.map_or_else(|| Plan::Queues(targets(unit, parts, &addressees, candidate)), Plan::Schedule);
+    let plan = match timetable {
+        None => Plan::Queues(targets(unit, parts, &addressees, candidate)),
+        Some(timetable) => {
+            // Its queues count against the limit from now on, while its sender can still be refused.
+            for name in destinations::missing(parts, &addressees) {
+                destinations::named_queue(unit, parts, name);
+            }
+            schedule(unit, parts, timetable)
+        }
+    };
     if mandatory && (addressees.is_empty() || matches!(&plan, Plan::Queues(targets) if targets.is_empty())) {
         return unroutable();
     }
     Ok(plan)
 }
 
-/// Routes a message that was accepted earlier, and so cannot be refused any more.
+fn scheduled(epoch: &Epoch, timetable: Timetable, user: &str) -> Plan {
+    let has_owner = timetable.repeats() && !user.is_empty() && epoch.level() > FormatLevel::FIRST;
+    Plan::Schedule(timetable, if has_owner { user_hash(user) } else { 0 })
+}
+
+/// Routes a message that was accepted earlier, and so cannot be refused any more. A will and a listing of schedules
+/// leave out the queues that there is no room to create. A commit and a due schedule have made sure of that room.
 fn route_accepted(unit: &mut Unit, parts: &mut Parts, candidate: &Candidate) -> Plan {
     let head = candidate.head;
-    if let (Source::Commit { .. }, Ok(Some(timetable))) = (candidate.source, Timetable::of(&head.properties))
+    if let (Source::Commit { owner, .. }, Ok(Some(timetable))) =
+        (candidate.source, Timetable::of(&head.properties))
     {
-        return Plan::Schedule(timetable);
+        return scheduled(unit, timetable, owner);
     }
     if let Some(route) = &head.route {
         return Plan::Queues(routing::follow_route(parts, route, head));
     }
-    let addressees = routing::addressees(unit.settings(), head).unwrap_or_default();
+    let mut addressees = routing::addressees(unit.settings(), head).unwrap_or_default();
+    if !matches!(candidate.source, Source::Commit { .. }) {
+        addressees.retain(|name| {
+            name.kind != DestinationKind::Queue || destinations::checked_queue(unit, parts, name).is_ok()
+        });
+    }
     Plan::Queues(targets(unit, parts, &addressees, candidate))
 }
 
@@ -266,7 +404,7 @@ fn targets(
                 let sender = match candidate.source {
                     Source::Client { from, .. } => Some(&*parts.connections[from].sender),
                     Source::Will { sender } => Some(sender),
-                    Source::Commit { sender } => sender,
+                    Source::Commit { sender, .. } => sender,
                     _ => None,
                 };
                 targets.extend(routing::subscribers(parts, addressee, head, sender));
@@ -293,7 +431,7 @@ fn home(parts: &Parts, candidate: &Candidate, plan: &Plan) -> Home {
     let outlasts_master = transaction.is_some() || queues.clone().any(|queue| queue.durable);
     let is_logged = (head.persistent && outlasts_master)
         || transaction.is_some_and(|transaction| transaction.is_xa)
-        || matches!(plan, Plan::Schedule(_))
+        || matches!(plan, Plan::Schedule(..))
         || queues.clone().any(|queue| queue.options().is_some_and(|options| options.quorum))
         || (may_be_retained && head.is_to_be_retained());
     candidate.stored.unwrap_or(if is_logged { Home::Log } else { Home::Scratch })

@@ -5,13 +5,16 @@
 //!
 //! A dead-letter exchange routes by the message's head, so the entry is held while that is read. Then it leaves its
 //! queue and enters the others in one unit, under a new head.
+//!
+//! On a full disk a move may have to wait. Admission judges it by where its queue's last dead letter went, which is
+//! known without reading the message.
 
 use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::access::Permissions;
-use super::admission::{self, Candidate, Source};
+use super::admission::{self, Candidate, Source, Urgency};
 use super::routing::{self, Target};
 use super::{advisories, destinations, publishing, removal};
 use crate::Destination;
@@ -20,38 +23,121 @@ use crate::command::Rejection;
 use crate::destination::NAME_BYTES_MAX;
 use crate::entry::{Entry, QueueId};
 use crate::job::{Cause, Farewell, Job, Rerouting, Rewritten, is_cycle};
-use crate::master::epoch::{Epoch, Timer, Unit};
+use crate::master::epoch::{Answer, Epoch, SLICE, Timer, Unit};
 use crate::master::parts::Parts;
+use crate::master::parts::postponed::Outlet;
 use crate::master::parts::queues::{Count, Queue};
 use crate::message::{Amendment, Envelope, Home, Properties, Value};
-use crate::settings::DeadLetterTarget;
+use crate::settings::{DEAD_LETTER_QUEUE, DeadLetterTarget};
 use crate::topology::Overflow;
 
 /// How long a dead letter rests after it has been rejected again.
 const REJECTED_AGAIN_DELAY: Duration = Duration::from_secs(5);
 const CAUSE_CHARS_MAX: usize = 4096;
+const QUEUES_PER_RETRY: usize = 256;
+
+pub enum Expiry {
+    Done,
+    /// It must wait for other work. The queue's expiry timer tries again.
+    Busy,
+    /// It must wait for room on the disk, and stays ready meanwhile.
+    Postponed,
+}
 
 /// Expires a slice of the queue, each message in a unit of its own.
 pub fn expire_due(epoch: &mut Epoch, parts: &mut Parts, id: QueueId) {
     let due = parts.queues.expired(&mut epoch.unit(), id);
     for entry in due {
-        if !try_expire(&mut epoch.unit(), parts, id, entry) {
-            break;
+        let unit = &mut epoch.unit();
+        match try_expire(unit, parts, id, entry) {
+            Expiry::Done => {}
+            Expiry::Busy => return,
+            Expiry::Postponed => return parts.queues.stop_watching_expiry(unit, id),
         }
     }
 }
 
-/// Expires a ready entry, unless that must wait for other work. The queue's expiry timer tries again.
-pub fn try_expire(unit: &mut Unit, parts: &mut Parts, id: QueueId, entry: Entry) -> bool {
-    let is_free = !unit.is_busy();
-    if is_free {
-        dead_letter(unit, parts, id, entry, Cause::Expired);
+/// Expires a ready entry, unless that must wait.
+pub fn try_expire(unit: &mut Unit, parts: &mut Parts, id: QueueId, entry: Entry) -> Expiry {
+    if !has_room(unit, parts, id, Urgency::Nobody) {
+        parts.postponed.add_queue(unit, id);
+        return Expiry::Postponed;
     }
-    is_free
+    if unit.is_busy() {
+        return Expiry::Busy;
+    }
+    move_out(unit, parts, id, entry, Cause::Expired);
+    Expiry::Done
 }
 
-/// Takes the entry out of its queue, and to wherever its declaration or else its policy says.
+/// Takes the entry out of its queue, and to wherever its declaration or else its policy says. If the disk has no room
+/// for that, the entry is held until it has.
 pub fn dead_letter(unit: &mut Unit, parts: &mut Parts, id: QueueId, entry: Entry, cause: Cause) {
+    if parts.postponed.first(id).is_none() && has_room(unit, parts, id, urgency(&cause)) {
+        return move_out(unit, parts, id, entry, cause);
+    }
+    if parts.queues.view(unit, id).is_some_and(|view| view.claim(entry.position).is_none()) {
+        parts.queues.hold(id, &entry);
+    }
+    parts.postponed.add(unit, id, entry.position, cause);
+}
+
+fn urgency(cause: &Cause) -> Urgency {
+    if matches!(cause, Cause::Overflow) { Urgency::Nobody } else { Urgency::Settlement }
+}
+
+/// Whether the queue's next dead letter may be written now. One that is dropped always may.
+fn has_room(epoch: &Epoch, parts: &Parts, id: QueueId, urgency: Urgency) -> bool {
+    match parts.postponed.outlet(id) {
+        None => true,
+        Some(Outlet::Unknown) => admission::may_get_ahead(epoch, parts, urgency),
+        Some(Outlet::Queue { id, bytes }) => admission::may_write_own(epoch, parts, urgency, [id], bytes),
+    }
+}
+
+/// Remembers where a dead letter of the queue has gone, if the disk is full. Of several queues, the longest counts.
+fn note_outlet(parts: &mut Parts, id: QueueId, targets: &[QueueId], bytes: u64) {
+    if !parts.room.is_full(Home::Log) {
+        return;
+    }
+    let longest = targets.iter().copied().max_by_key(|&target| parts.queues[target].contents.total.messages);
+    parts.postponed.set_outlet(id, longest.map(|id| Outlet::Queue { id, bytes }));
+}
+
+/// Goes on with the dead letters that have waited for room, as far as there is some.
+pub fn retry_postponed(epoch: &mut Epoch, parts: &mut Parts) {
+    let waiting = parts.postponed.next_to_retry(&mut epoch.unit(), QUEUES_PER_RETRY);
+    for id in waiting {
+        if epoch.is_busy() {
+            break;
+        }
+        parts.postponed.retried(id);
+        let has_more = (0..SLICE).all(|_| move_postponed(&mut epoch.unit(), parts, id));
+        if !has_more && parts.postponed.first(id).is_none() && has_room(epoch, parts, id, Urgency::Nobody) {
+            parts.postponed.remove_queue(id);
+            expire_due(epoch, parts, id);
+        }
+    }
+    for (to, request) in parts.postponed.take_confirmable() {
+        epoch.unit().answer(to, request, Ok(Answer::DONE));
+    }
+}
+
+/// Whether the queue's first held dead letter has gone.
+fn move_postponed(unit: &mut Unit, parts: &mut Parts, id: QueueId) -> bool {
+    let may_go = |(_, cause)| !unit.is_busy() && has_room(unit, parts, id, urgency(cause));
+    if !parts.postponed.first(id).is_some_and(may_go) {
+        return false;
+    }
+    if let Some((position, cause)) = parts.postponed.take_first(id)
+        && let Some(entry) = parts.queues.entry(unit, id, position)
+    {
+        move_out(unit, parts, id, entry, cause);
+    }
+    true
+}
+
+fn move_out(unit: &mut Unit, parts: &mut Parts, id: QueueId, entry: Entry, cause: Cause) {
     let Some((queue, view)) = parts.queues.get(id).zip(parts.queues.view(unit, id)) else { return };
     let Some(declaration) = queue.declaration() else { return by_policy(unit, parts, id, entry, cause) };
     if let Some(mut rerouting) =
@@ -61,6 +147,9 @@ pub fn dead_letter(unit: &mut Unit, parts: &mut Parts, id: QueueId, entry: Entry
         rerouting.by_reference = view.is_durable(entry.position);
         if view.claim(entry.position).is_none() {
             parts.queues.hold(id, &entry);
+        }
+        if parts.room.is_full(Home::Log) && parts.postponed.outlet(id).is_none() {
+            parts.postponed.set_outlet(id, Some(Outlet::Unknown));
         }
         return unit.start_job(Job::reroute(entry.locator(), rerouting));
     }
@@ -98,7 +187,10 @@ fn by_policy(unit: &mut Unit, parts: &mut Parts, id: QueueId, entry: Entry, caus
     let target = match &policy.dead_letter {
         DeadLetterTarget::Shared(name) if is_wanted => Some(Destination::queue(name.as_str())),
         DeadLetterTarget::Individual(prefix) if is_wanted => {
-            Some(individual_queue(prefix, &queue.destination))
+            let own = individual_queue(prefix, &queue.destination);
+            let may_exist =
+                parts.queues.named(&own).is_some() || destinations::check_room(unit, parts).is_ok();
+            Some(if may_exist { own } else { Destination::queue(DEAD_LETTER_QUEUE) })
         }
         _ => None,
     };
@@ -112,8 +204,19 @@ fn by_policy(unit: &mut Unit, parts: &mut Parts, id: QueueId, entry: Entry, caus
         parts.queues.count(id, Count::DeadLettered { repeat }, unit.now());
     }
 
+    let is_durable = parts.queues.is_durable(unit, id, entry.position);
+    if let Some((target, _)) = &copy_to {
+        // The queue is made now, while the limit on destinations is known to allow it.
+        let target = destinations::named_queue(unit, parts, target);
+        let copied = if is_durable { 0 } else { entry.size.into() };
+        if !is_durable {
+            parts.room.charge(2, copied);
+        }
+        note_outlet(parts, id, &[target], copied);
+    }
+
     let mut kept = None;
-    if parts.queues.is_durable(unit, id, entry.position) {
+    if is_durable {
         removal::remove(unit, parts, id, entry);
         if let Some((target, amendment)) = copy_to.take() {
             let (target, dead) =
@@ -151,8 +254,12 @@ pub fn finish_farewell(unit: &mut Unit, parts: &mut Parts, farewell: Farewell) {
     }
 }
 
-/// A send has been refused for want of room in this queue, which may want it dead-lettered.
+/// A send has been refused for want of room in this queue, which may want it dead-lettered. A full disk takes no
+/// new message that way either.
 pub fn refused(unit: &mut Unit, parts: &Parts, id: QueueId, envelope: &Envelope) {
+    if parts.room.is_full(Home::Log) {
+        return;
+    }
     let queue = &parts.queues[id];
     let Some(options) = queue.options().filter(|it| it.overflow == Overflow::RejectPublishDlx) else {
         return;
@@ -172,7 +279,11 @@ pub fn finish_rerouting(unit: &mut Unit, parts: &mut Parts, rerouting: Rerouting
         (None, _) => unit.release(body),
         // Its queue has been deleted.
         (Some(_), None) => return,
-        _ => {}
+        (Some((id, _)), _) => {
+            if parts.postponed.outlet(id) == Some(Outlet::Unknown) {
+                parts.postponed.set_outlet(id, None);
+            }
+        }
     }
     let (head, copy) = match &rewritten {
         Some(Rewritten::Head(head)) => (&**head, None),
@@ -208,12 +319,21 @@ pub fn finish_rerouting(unit: &mut Unit, parts: &mut Parts, rerouting: Rerouting
     let candidate =
         Candidate { source: Source::Broker, head, size: body.size, targets: Some(targets), stored };
     let admitted = admission::admit_accepted(unit, parts, candidate);
+    let written = parts.room.written();
+    let queues = Vec::from_iter(admitted.plan.targets().iter().map(|target| target.queue));
+    if copy.is_some() && admitted.home == Home::Log {
+        parts.room.charge(queues.len() as u64, body.size.into());
+    }
     let (body, amendment) = match copy {
         Some(copy) => (unit.store(copy, admitted.home), None),
         None => (body, Some(Amendment { head: Some(Box::new(head.clone())), ..Amendment::default() })),
     };
     let entry = Entry::new(head, body, unit.now());
     publishing::publish(unit, parts, head, entry, admitted.plan.into_targets(), amendment.as_ref());
+    let bytes = parts.room.written() - written;
+    if let Some((id, _)) = source.filter(|_| bytes > 0) {
+        note_outlet(parts, id, &queues, bytes / queues.len().max(1) as u64);
+    }
 }
 
 /// A subscription's topic may be a pattern or a composite; its dead-letter queue must have a plain name, and one

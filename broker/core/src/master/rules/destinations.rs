@@ -1,5 +1,6 @@
 //! How queues and topics come into being when first used, and go on request or when idle.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{access, advisories};
@@ -10,15 +11,32 @@ use crate::master::parts::Parts;
 use crate::master::parts::queues::Kind;
 use crate::master::parts::sessions::{Subscribed, share_name};
 use crate::session::SHARE;
-use crate::{Destination, Refusal, Timestamp};
+use crate::{Destination, DestinationKind, Refusal, Timestamp};
 
 /// The least time between two looks at whether a destination is idle.
 const IDLE_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Refuses one more queue, durable subscription or temporary destination beyond the limit.
 pub fn check_room(epoch: &Epoch, parts: &Parts) -> Result<(), Refusal> {
+    check_room_for(epoch, parts, 1)
+}
+
+/// The queues among these destinations that do not exist, each once.
+pub fn missing<'a>(
+    parts: &Parts,
+    names: impl IntoIterator<Item = &'a Destination>,
+) -> BTreeSet<&'a Destination> {
+    let is_missing =
+        |name: &&Destination| name.kind == DestinationKind::Queue && parts.queues.named(name).is_none();
+    let mut missing = BTreeSet::new();
+    missing.extend(names.into_iter().filter(is_missing));
+    missing
+}
+
+/// [`check_room`] for so many at once.
+pub fn check_room_for(epoch: &Epoch, parts: &Parts, count: usize) -> Result<(), Refusal> {
     let ((named, subscriptions), limit) = (parts.queues.counts(), epoch.settings().limits.destinations);
-    if (named.max(parts.temporaries.names().len()) + subscriptions) as u64 >= limit {
+    if count > 0 && (named.max(parts.temporaries.names().len()) + subscriptions + count) as u64 > limit {
         let text = format!(
             "the broker has reached its limit of {limit} destinations; remove some or raise the limit"
         );
@@ -107,6 +125,7 @@ pub fn delete_queue(unit: &mut Unit, parts: &mut Parts, id: QueueId) {
     parts.network.transfers.forget_queue(unit, &mut parts.queues, id);
     parts.network.stranding.forget_queue(id);
     parts.network.definitions.take_rival(id);
+    parts.postponed.set_outlet(id, None);
     parts.room.queue_freed(id);
     parts.room.index_freed();
     if parts.room.has_full_store() {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::dead_letters::Expiry;
 use super::network::outbound;
 use super::{dead_letters, shedding};
 use crate::entry::QueueId;
@@ -58,7 +59,14 @@ fn dispatch_one(unit: &mut Unit, parts: &mut Parts, id: QueueId) -> bool {
     let Some(offer) = consumers.next_offer(unit, queues, &network.transfers, id) else { return false };
     let (entry, now) = (offer.entry, unit.now());
     if entry.is_expired(now) && !queues[id].declaration().is_some_and(|it| it.is_first_offer(&entry, now)) {
-        return dead_letters::try_expire(unit, parts, id, entry);
+        return match dead_letters::try_expire(unit, parts, id, entry) {
+            Expiry::Done => true,
+            Expiry::Busy => false,
+            Expiry::Postponed => {
+                parts.consumers.decline(id, &offer);
+                true
+            }
+        };
     }
     if entry.is_forwarded()
         && consumers

@@ -4,9 +4,9 @@ use ferrymq_proto::record::record::Kind;
 
 use super::routing::Target;
 use crate::DestinationKind;
-use crate::durable::Schedule;
+use crate::durable::{Schedule, ScheduleKey};
 use crate::entry::{Body, Entry, QueueId};
-use crate::master::epoch::Unit;
+use crate::master::epoch::{Unit, Waiter};
 use crate::master::parts::Parts;
 use crate::message::{Amendment, Head, Home};
 use crate::timetable::{Timetable, Turn, job_hash};
@@ -14,7 +14,8 @@ use crate::timetable::{Timetable, Turn, job_hash};
 /// Where a message is to go.
 pub enum Plan {
     Queues(Vec<Target>),
-    Schedule(Timetable),
+    /// With the [`user_hash`](crate::access::user_hash) of the user whose rights its repeats need, or 0.
+    Schedule(Timetable, u64),
 }
 
 impl Plan {
@@ -27,13 +28,19 @@ impl Plan {
     }
 }
 
+/// Writes a schedule, or its next turn.
+pub fn schedule(unit: &mut Unit, key: ScheduleKey, schedule: Schedule) {
+    unit.write(Kind::Schedule(schedule.record(key)));
+    unit.eventually(Waiter::Scheduled(key));
+}
+
 /// Takes over the caller's reference to the body. If the message `is_late`, its time to live starts again.
 pub fn carry_out(unit: &mut Unit, parts: &mut Parts, plan: Plan, head: &Head, body: Body, is_late: bool) {
     match plan {
-        Plan::Schedule(timetable) => {
+        Plan::Schedule(timetable, owner) => {
             let Turn { due, repeats_left } = timetable.first(unit.now());
-            let schedule = Schedule { size: body.size, repeats_left, job: job_hash(&head.id.to_string()) };
-            unit.write(Kind::Schedule(schedule.record((due, body.id))));
+            let job = job_hash(&head.id.to_string());
+            schedule(unit, (due, body.id), Schedule { size: body.size, repeats_left, job, owner });
         }
         Plan::Queues(targets) => {
             let ttl = head.route.as_ref().and_then(|route| route.ttl).filter(|_| is_late);
@@ -91,7 +98,11 @@ pub fn enqueue(
     entry = parts.sessions.issue_ticket(id, queue, entry);
     let home = entry.body().home;
     if let Some(amendment) = amendment {
-        unit.store_amendment(sequence, amendment.encode(), home);
+        let bytes = amendment.encode();
+        if home == Home::Log {
+            parts.room.charge(2, bytes.len() as u64);
+        }
+        unit.store_amendment(sequence, bytes, home);
     }
     if let Some(head) = head {
         parts.consumers.adding(id, entry.position, queue.contents.last[entry.position.rank()], head);

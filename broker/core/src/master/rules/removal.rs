@@ -4,6 +4,7 @@ use crate::entry::{Entry, QueueId};
 use crate::master::epoch::Unit;
 use crate::master::parts::Parts;
 use crate::master::parts::queues::Count;
+use crate::message::Home;
 use crate::session::Qos;
 
 pub fn consume(unit: &mut Unit, parts: &mut Parts, id: QueueId, entry: Entry) {
@@ -23,6 +24,9 @@ pub fn leave(unit: &mut Unit, parts: &mut Parts, id: QueueId, entry: Entry) {
     parts.network.stranding.entry_left(id, &entry);
     parts.room.queue_freed(id);
     parts.room.index_freed();
+    if parts.room.debt() > 0 && entry.body().home == Home::Log {
+        parts.room.credit();
+    }
 }
 
 /// A session's exactly-once message is leaving unanswered: expired, dropped or purged. If the client has its packet

@@ -62,6 +62,7 @@ pub fn can_go_on(epoch: &Epoch, parts: &Parts) -> bool {
 /// Deals with a slice of one large settlement. Each message is a unit of its own.
 pub fn go_on(epoch: &mut Epoch, parts: &mut Parts) {
     let Some(mut settlement) = parts.settlements.pop() else { return };
+    parts.postponed.begin_command();
     for held in settlement.rest.by_ref().take(SLICE) {
         conclude(&mut epoch.unit(), parts, held.queue, held.position, &settlement.outcome);
     }
@@ -74,7 +75,9 @@ pub fn go_on(epoch: &mut Epoch, parts: &mut Parts) {
         clear_marks_if_deserted(unit, parts, id);
     }
     for request in parts.settlements.take_replies(settlement.by) {
-        unit.answer(settlement.by, request, Ok(Answer::Settled));
+        if !parts.postponed.withhold_reply(unit, settlement.by, request) {
+            unit.answer(settlement.by, request, Ok(Answer::Settled));
+        }
     }
 }
 

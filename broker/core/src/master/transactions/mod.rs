@@ -17,7 +17,7 @@ use super::epoch::{Epoch, Unit};
 use super::key::ConsumerKey;
 use super::parts::Parts;
 use super::rules::access::Permissions;
-use super::rules::admission::Uncommitted;
+use super::rules::admission::{self, Uncommitted};
 use super::rules::routing::Target;
 use super::rules::stale_batches::{self, Stuck};
 use crate::Refusal;
@@ -355,7 +355,14 @@ impl Transactions {
         parts: &mut Parts,
         key: &TransactionKey,
     ) -> Result<(), Refusal> {
-        let Some(reason) = self.open(key).and_then(|transaction| transaction.obstacle()) else {
+        let deleted = parts.queues.last_deletion();
+        let Some(reason) = self.open(key).and_then(|transaction| {
+            let heads =
+                transaction.sends.iter().filter(|sent| sent.body.id < deleted).map(|sent| sent.head());
+            transaction
+                .obstacle()
+                .or_else(|| Some(admission::check_queues_fit(unit, parts, heads).err()?.to_string()))
+        }) else {
             return Ok(());
         };
         self.end(unit, parts, key, false);

@@ -160,7 +160,11 @@ impl Transaction {
                 continue;
             }
             parts.duplicates.remember(unit, Stamp::all_of(&head, &self.owner), body.home == Home::Log);
-            let candidate = Candidate::stored(Source::Commit { sender: sender.as_deref() }, &head, body);
+            let candidate = Candidate::stored(
+                Source::Commit { sender: sender.as_deref(), owner: &self.owner },
+                &head,
+                body,
+            );
             let plan = admission::admit_accepted(unit, parts, candidate).plan;
             publishing::carry_out(unit, parts, plan, &head, body, true);
         }

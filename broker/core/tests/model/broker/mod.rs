@@ -123,8 +123,7 @@ impl Broker {
             }
             moves.extend(self.victims(queue).into_iter().map(|c| Move::Drop(q, c)));
         }
-        moves
-            .extend((0..self.schedules.len()).filter(|&at| self.schedules[at].0 <= self.now).map(Move::Fire));
+        moves.extend((0..self.schedules.len()).filter(|&at| self.may_fire(at)).map(Move::Fire));
         moves.extend((0..self.refused.len()).map(Move::ForwardRefused));
         moves
     }

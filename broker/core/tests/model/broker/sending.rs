@@ -160,7 +160,9 @@ impl Broker {
         }
         self.reached.add_if(self.queues.iter().any(|queue| self.has_copy(message, queue)), ResendSkipsQueue);
         for &q in &refusers {
-            let forwards = |it: Arguments| it.overflow == Overflow::RejectPublishDlx && it.dead_letters;
+            let forwards = |it: Arguments| {
+                it.overflow == Overflow::RejectPublishDlx && it.dead_letters && !self.log_full
+            };
             self.refused.extend(self.queues[q].arguments.is_some_and(forwards).then_some(message));
         }
         if self.is_refused(send) {
@@ -217,6 +219,20 @@ impl Broker {
     fn schedule(&mut self, message: Message) {
         self.schedules.push((self.now + 1, Message { producer: None, ..message }));
         self.schedules.sort_by_key(|(due, message)| (*due, message.number));
+    }
+
+    /// A schedule that is due waits while one of its queues is at a limit, unless that queue is empty.
+    pub(super) fn may_fire(&self, at: usize) -> bool {
+        let (due, mut message) = self.schedules[at];
+        message.draft.schedule = None;
+        let is_full = |&q: &usize| {
+            let queue = &self.queues[q];
+            let by_policy =
+                matches!(queue.policy.limit, Some((max, WhenFull::Refuse)) if queue.copies.len() >= max);
+            let as_declared = queue.rejects_at().is_some_and(|max| queue.ready().count() >= max);
+            !queue.copies.is_empty() && (queue.blocks() || by_policy || as_declared)
+        };
+        due <= self.now && !self.targets(message).iter().any(is_full)
     }
 
     pub(super) fn fire(&mut self, at: usize) {

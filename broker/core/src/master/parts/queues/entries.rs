@@ -186,10 +186,17 @@ impl Queues {
         }
     }
 
+    /// The queue is not looked at again until [`Self::expired`] is called, or an entry that expires arrives.
+    pub fn stop_watching_expiry(&mut self, unit: &mut Unit, id: QueueId) {
+        if let Some(queue) = self.all.get_mut(&id) {
+            unit.cancel_timer(queue.expiry_timer.take(), Timer::Expire(id));
+        }
+    }
+
     /// A slice of the ready entries that have expired. The queue's timer, which has fired, is set for the rest.
     pub fn expired(&mut self, unit: &mut Unit, id: QueueId) -> Vec<Entry> {
         let Some(queue) = self.all.get_mut(&id) else { return Vec::new() };
-        queue.expiry_timer = None;
+        unit.cancel_timer(queue.expiry_timer.take(), Timer::Expire(id));
         let (view, now) = (queue.contents.view(unit.durable().queue(id)), unit.now());
         let expired = view.backlogs().flat_map(|backlog| backlog.expired(now));
         let arrived = expired.filter(|entry| entry.sequence() <= view.horizon());

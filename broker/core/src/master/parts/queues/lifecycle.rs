@@ -73,7 +73,13 @@ impl Queues {
         }
     }
 
+    /// Whatever has a lower number was made before a queue was last deleted.
+    pub fn last_deletion(&self) -> crate::Sequence {
+        self.last_deletion
+    }
+
     pub fn delete(&mut self, unit: &mut Unit, id: QueueId) -> Option<Queue> {
+        self.last_deletion = unit.next_sequence();
         let mut queue = *self.all.remove(&id)?;
         self.lagging.remove(&id);
         self.names.remove(id, &queue, &unit.settings().virtual_topics);

@@ -40,6 +40,7 @@ use names::Names;
 
 #[derive(Default)]
 pub struct Queues {
+    last_deletion: crate::Sequence,
     /// Boxed, since a table has up to twice as many slots as it uses.
     all: FxHashMap<QueueId, Box<Queue>>,
     names: Names,

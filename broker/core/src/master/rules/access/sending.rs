@@ -85,8 +85,23 @@ impl Permissions<'_> {
 
     /// Whether the will that this user has left would be allowed today.
     pub fn may_bequeath(self, head: &Head) -> bool {
-        let addressees = routing::addressees(self.settings, head).unwrap_or_default();
-        addressees.iter().chain([&head.destination]).all(|to| self.may_write(to).is_ok())
+        self.may_write(&head.destination).is_ok() && self.may_be_forwarded(head)
+    }
+
+    /// Whether a schedule that this user has left may repeat today.
+    pub fn may_repeat(self, head: &Head) -> bool {
+        if head.route.is_some() {
+            self.may_still_send(head).is_ok()
+        } else {
+            self.may_send(head).is_ok() && self.may_be_forwarded(head)
+        }
+    }
+
+    fn may_be_forwarded(self, head: &Head) -> bool {
+        routing::addressees(self.settings, head)
+            .unwrap_or_default()
+            .iter()
+            .all(|to| self.may_write(to).is_ok())
     }
 
     /// A bridge's message goes straight to its destination, or to one durable subscription.
