@@ -7,7 +7,6 @@
 use std::io::ErrorKind;
 
 use crate::compressed;
-use crate::config::Mode;
 use crate::error::{Error, Result};
 use crate::format::FileId;
 use crate::manifest;
@@ -24,11 +23,9 @@ pub(crate) fn run(shared: &Shared) -> Result<()> {
         disk.remove(DRAFT)?;
     }
     let room = || Ok::<_, Error>(disk.free_bytes()?.saturating_add(disk.reserve_bytes()));
-    // A Raft node takes no entries well before its last block is gone, and if all are alike none becomes master.
-    let least = match config.mode {
-        Mode::Standalone => shared.next_checkpoint_bytes() + config.reserve_bytes(0) / 8,
-        Mode::Raft { .. } => shared.kept_from_entries() + config.reserve_bytes(0) / 8,
-    };
+    // Writing stops well before the last block is gone: dead letters leave part of the reserve to acknowledgements,
+    // and a Raft node takes no entries into half of it.
+    let least = config.reserve_bytes(shared.checkpoint_bytes()) - config.reserve_bytes(0) / 4;
     if config.is_on_share || !shared.is_full() || room()? >= least {
         return Ok(());
     }
