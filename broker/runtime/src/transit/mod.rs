@@ -46,8 +46,8 @@ impl Transit {
         let sixteenth = usize::try_from(transit_bytes / 32).unwrap_or(usize::MAX / 32);
         Self {
             commands: Arc::new(Lender::new(6 * sixteenth)),
-            inbound: Arc::new(Pool::new(5 * sixteenth)),
-            outbound: Arc::new(Pool::new(5 * sixteenth)),
+            inbound: Arc::new(Pool::new(5 * sixteenth, 5 * sixteenth / 2)),
+            outbound: Arc::new(Pool::new(5 * sixteenth, 5 * sixteenth / 2)),
             held: 0.into(),
             dropped: 0.into(),
         }

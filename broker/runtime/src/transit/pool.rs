@@ -3,7 +3,7 @@
 //! The shares together stay within the limit, but for one at a time, the *overdraft*. So a message of any size can
 //! pass, and half-read messages that fill the pool cannot wait for each other. Connections get the overdraft in the
 //! order in which they asked. One that still has earlier messages here gets only what is spare: it never has more than
-//! half of the pool that way.
+//! half of the pool that way. A *reserve* is kept for the smaller messages, which would otherwise wait behind huge ones.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -16,10 +16,15 @@ use parking_lot::Mutex;
 /// Less than this does not count as progress.
 pub(super) const PROGRESS_BYTES_MIN: usize = 16 << 10;
 
+/// The reserve is for messages of which it holds at least so many. A huge one starts there too, while it is read.
+const MESSAGES_IN_RESERVE: usize = 12;
+
 pub(super) struct Pool(Mutex<State>);
 
 struct State {
     limit: usize,
+    /// Part of `limit`.
+    reserve: usize,
     /// The sum of the holdings, without the overdraft.
     used: usize,
     overdraft: Option<ConnectionId>,
@@ -55,9 +60,9 @@ impl Holding {
 }
 
 impl Pool {
-    pub fn new(limit: usize) -> Self {
+    pub fn new(limit: usize, reserve: usize) -> Self {
         let (holdings, waiting) = Default::default();
-        Self(Mutex::new(State { limit, used: 0, overdraft: None, holdings, waiting }))
+        Self(Mutex::new(State { limit, reserve, used: 0, overdraft: None, holdings, waiting }))
     }
 
     /// The bytes in use, and the limit.
@@ -115,7 +120,7 @@ impl State {
         }
         if self.overdraft != Some(id) {
             self.used = self.used - before + after;
-        } else if after == 0 || self.used + after <= self.limit {
+        } else if after == 0 || self.used + after <= self.limit - self.reserve {
             self.overdraft = None;
             self.used += after;
         }
@@ -126,7 +131,11 @@ impl State {
         let (earlier, current) = self.holdings.get(&id).map_or((0, 0), |it| (it.earlier, it.current));
         if bytes > current {
             let is_needed = earlier == 0 && !is_spare;
-            let limit = if is_needed { self.limit } else { self.limit / 2 };
+            let limit = match is_needed {
+                true if bytes <= self.reserve / MESSAGES_IN_RESERVE => self.limit,
+                true => self.limit - self.reserve,
+                false => self.limit / 2,
+            };
             let has_overdraft = self.overdraft == Some(id);
             if has_overdraft || self.used + (bytes - current) > limit {
                 if !is_needed || (self.overdraft.is_some() && !has_overdraft) {
@@ -291,7 +300,7 @@ mod tests {
     const MIB: usize = 1 << 20;
 
     fn shares<const N: usize>(limit: usize) -> (Arc<Pool>, [Share; N]) {
-        let pool = Arc::new(Pool::new(limit));
+        let pool = Arc::new(Pool::new(limit, 0));
         (pool.clone(), std::array::from_fn(|id| Share::new(pool.clone(), ConnectionId(id as u64))))
     }
 
@@ -308,6 +317,14 @@ mod tests {
         first.release();
         assert!(!gets(&first, 100 * MIB) && !gets(&third, 100 * MIB) && gets(&second, 100 * MIB));
         assert_eq!(pool.usage().0, 101 * MIB);
+    }
+
+    #[test]
+    fn huge_messages_leave_the_reserve_to_smaller_ones() {
+        let pool = Arc::new(Pool::new(24 * MIB, 12 * MIB));
+        let [first, second, third, small] = [0, 1, 2, 3].map(|id| Share::new(pool.clone(), ConnectionId(id)));
+        assert!(gets(&first, 12 * MIB) && gets(&second, 12 * MIB) && !gets(&third, 12 * MIB));
+        assert!(gets(&small, MIB));
     }
 
     #[test]
