@@ -9,7 +9,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ferrymq
     app.kubernetes.io/instance: "ferrymq"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   podSelector:
     matchLabels:
@@ -43,7 +43,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ferrymq
     app.kubernetes.io/instance: "ferrymq"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   maxUnavailable: 1
   selector:
@@ -61,7 +61,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ferrymq
     app.kubernetes.io/instance: "ferrymq"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 data:
   ferrymq.toml: |
     name = "ferrymq"
@@ -107,7 +107,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ferrymq
     app.kubernetes.io/instance: "ferrymq"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   type: ClusterIP
   selector:
@@ -130,7 +130,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ferrymq
     app.kubernetes.io/instance: "ferrymq"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selector:
     app.kubernetes.io/name: ferrymq
@@ -148,7 +148,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ferrymq
     app.kubernetes.io/instance: "ferrymq"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     app.kubernetes.io/component: nodes
 spec:
   clusterIP: None
@@ -170,7 +170,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ferrymq
     app.kubernetes.io/instance: "ferrymq"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   replicas: 3
   serviceName: ferrymq-nodes
@@ -220,7 +220,7 @@ spec:
               app.kubernetes.io/instance: "ferrymq"
       containers:
         - name: ferrymq
-          image: "ferrymq:0.1.0"
+          image: "ferrymq:0.2.0"
           imagePullPolicy: IfNotPresent
           command: [/ferrymq]
           args: [serve, --config, /etc/ferrymq/ferrymq.toml, --log-format, text]
