@@ -24,6 +24,8 @@ pub(crate) struct Schedule {
     pub job: u64,
     /// The hash of the user whose rights its repeats need, or 0.
     pub owner: u64,
+    /// The hash of what `noLocal` knows its sender by, or 0.
+    pub sender: u64,
 }
 
 impl Schedule {
@@ -39,6 +41,7 @@ impl Schedule {
             repeats_left: self.repeats_left,
             job: self.job,
             owner: self.owner,
+            sender: self.sender,
         }
     }
 }
@@ -163,7 +166,7 @@ mod tests {
         for body in 1..6000 {
             let key = (Timestamp(body / 2 + random.u64(..500)), Sequence(body));
             let job = random.u64(..3000);
-            schedules.insert(key, Schedule { size: 10, repeats_left: 0, job, owner: 0 });
+            schedules.insert(key, Schedule { size: 10, repeats_left: 0, job, owner: 0, sender: 0 });
             model.insert(key, job);
             let (from, job) = (Timestamp(random.u64(..body)), random.u64(..3000));
             let (due, job) = match random.u8(..50) {

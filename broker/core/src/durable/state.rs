@@ -224,9 +224,11 @@ impl Durable {
                 self.staged.insert(Sequence(body.id), Body::logged(body.id, body.size));
             }
             Kind::Unstage(id) => drop(self.staged.remove(&Sequence(id))),
-            Kind::Schedule(pb::Schedule { due, body, size, repeats_left, job, owner }) => {
-                self.schedules
-                    .insert((Timestamp(due), Sequence(body)), Schedule { size, repeats_left, job, owner });
+            Kind::Schedule(pb::Schedule { due, body, size, repeats_left, job, owner, sender }) => {
+                self.schedules.insert(
+                    (Timestamp(due), Sequence(body)),
+                    Schedule { size, repeats_left, job, owner, sender },
+                );
             }
             Kind::Unschedule(pb::Schedule { due, body, .. }) => {
                 self.schedules.remove((Timestamp(due), Sequence(body)))

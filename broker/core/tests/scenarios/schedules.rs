@@ -165,3 +165,12 @@ fn a_delivered_message_that_is_sent_again_with_a_new_delay_is_delayed_again() {
         assert!(next.head.properties.get("scheduledJobId").is_some());
     }
 }
+
+#[test]
+fn a_delayed_message_does_not_come_back_to_a_sender_that_asked_for_none_of_its_own() {
+    let mut rig = Rig::new();
+    let [own, other] = [(); 2].map(|()| rig.consume(Subscription { no_local: true, ..from(topic("t")) }));
+    rig.call(own.0, send(0, None, tagged(topic("t"), "m", "AMQ_SCHEDULED_DELAY", Value::Long(10)))).unwrap();
+    rig.wait(10);
+    assert_eq!([own, other].map(|consumer| rig.received(consumer).len()), [0, 1]);
+}

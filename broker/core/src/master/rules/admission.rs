@@ -137,7 +137,7 @@ pub fn admit(unit: &mut Unit, parts: &mut Parts, mut candidate: Candidate) -> Re
     }
     let (refused, full) = match &mut plan {
         Plan::Queues(targets) => check_queues(unit, parts, &candidate, targets)?,
-        Plan::Schedule(..) => Default::default(),
+        Plan::Schedule { .. } => Default::default(),
     };
     let home = home(parts, &candidate, &plan);
     if candidate.stored.is_none()
@@ -311,7 +311,8 @@ fn route_checked(unit: &mut Unit, parts: &mut Parts, candidate: &Candidate) -> R
     let timetable =
         Timetable::of(&head.properties).map_err(|error| Refusal::InvalidMessage(error.to_string()))?;
     let schedule = |unit: &Unit, parts: &Parts, timetable| {
-        scheduled(unit, timetable, from.map_or("", |from| parts.connections[from].owner()))
+        let client = from.map(|from| &parts.connections[from]);
+        scheduled(unit, timetable, client.map_or("", |it| it.owner()), client.map(|it| &*it.sender))
     };
     let unroutable = || Err(Refusal::Unroutable(head.destination.clone()));
     if let Some(route) = &head.route {
@@ -357,19 +358,20 @@ fn route_checked(unit: &mut Unit, parts: &mut Parts, candidate: &Candidate) -> R
     Ok(plan)
 }
 
-fn scheduled(epoch: &Epoch, timetable: Timetable, user: &str) -> Plan {
-    let has_owner = timetable.repeats() && !user.is_empty() && epoch.level() > FormatLevel::FIRST;
-    Plan::Schedule(timetable, if has_owner { user_hash(user) } else { 0 })
+fn scheduled(epoch: &Epoch, timetable: Timetable, user: &str, sender: Option<&str>) -> Plan {
+    let hash = |name: Option<&str>| name.filter(|_| epoch.level() > FormatLevel::FIRST).map_or(0, user_hash);
+    let owner = hash(Some(user).filter(|user| timetable.repeats() && !user.is_empty()));
+    Plan::Schedule { timetable, owner, sender: hash(sender) }
 }
 
 /// Routes a message that was accepted earlier, and so cannot be refused any more. A will and a listing of schedules
 /// leave out the queues that there is no room to create. A commit and a due schedule have made sure of that room.
 fn route_accepted(unit: &mut Unit, parts: &mut Parts, candidate: &Candidate) -> Plan {
     let head = candidate.head;
-    if let (Source::Commit { owner, .. }, Ok(Some(timetable))) =
+    if let (Source::Commit { owner, sender }, Ok(Some(timetable))) =
         (candidate.source, Timetable::of(&head.properties))
     {
-        return scheduled(unit, timetable, owner);
+        return scheduled(unit, timetable, owner, sender);
     }
     if let Some(route) = &head.route {
         return Plan::Queues(routing::follow_route(parts, route, head));
@@ -431,7 +433,7 @@ fn home(parts: &Parts, candidate: &Candidate, plan: &Plan) -> Home {
     let outlasts_master = transaction.is_some() || queues.clone().any(|queue| queue.durable);
     let is_logged = (head.persistent && outlasts_master)
         || transaction.is_some_and(|transaction| transaction.is_xa)
-        || matches!(plan, Plan::Schedule(..))
+        || matches!(plan, Plan::Schedule { .. })
         || queues.clone().any(|queue| queue.options().is_some_and(|options| options.quorum))
         || (may_be_retained && head.is_to_be_retained());
     candidate.stored.unwrap_or(if is_logged { Home::Log } else { Home::Scratch })

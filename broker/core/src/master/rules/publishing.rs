@@ -14,8 +14,12 @@ use crate::timetable::{Timetable, Turn, job_hash};
 /// Where a message is to go.
 pub enum Plan {
     Queues(Vec<Target>),
-    /// With the [`user_hash`](crate::access::user_hash) of the user whose rights its repeats need, or 0.
-    Schedule(Timetable, u64),
+    /// `owner` and `sender` are as in [`Schedule`].
+    Schedule {
+        timetable: Timetable,
+        owner: u64,
+        sender: u64,
+    },
 }
 
 impl Plan {
@@ -37,10 +41,10 @@ pub fn schedule(unit: &mut Unit, key: ScheduleKey, schedule: Schedule) {
 /// Takes over the caller's reference to the body. If the message `is_late`, its time to live starts again.
 pub fn carry_out(unit: &mut Unit, parts: &mut Parts, plan: Plan, head: &Head, body: Body, is_late: bool) {
     match plan {
-        Plan::Schedule(timetable, owner) => {
+        Plan::Schedule { timetable, owner, sender } => {
             let Turn { due, repeats_left } = timetable.first(unit.now());
             let job = job_hash(&head.id.to_string());
-            schedule(unit, (due, body.id), Schedule { size: body.size, repeats_left, job, owner });
+            schedule(unit, (due, body.id), Schedule { size: body.size, repeats_left, job, owner, sender });
         }
         Plan::Queues(targets) => {
             let ttl = head.route.as_ref().and_then(|route| route.ttl).filter(|_| is_late);

@@ -18,6 +18,7 @@ use super::rules::access::Permissions;
 use super::rules::admission::{self, Candidate, Source, Urgency};
 use super::rules::routing::{self, Target};
 use super::rules::{destinations, publishing};
+use crate::access::user_hash;
 use crate::durable::{FIRST_KEY, Schedule, ScheduleKey};
 use crate::entry::{Body, Entry};
 use crate::job::Job;
@@ -275,7 +276,7 @@ impl Scheduler {
         unit: &mut Unit,
         parts: &mut Parts,
         key: ScheduleKey,
-        body: Body,
+        schedule: Schedule,
         head: &Head,
     ) -> Result<Vec<Target>, Obstacle> {
         if head.route.is_none() {
@@ -287,7 +288,12 @@ impl Scheduler {
                 return Err(Obstacle::Missing(first.clone(), missing.len()));
             }
         }
-        let targets = targets(unit, parts, body, head);
+        let body = schedule.body(key);
+        let mut targets = targets(unit, parts, body, head);
+        targets.retain(|target| {
+            let excluded = parts.queues[target.queue].filter().and_then(|it| it.except_from.as_deref());
+            excluded.is_none_or(|sender| user_hash(sender) != schedule.sender)
+        });
         for &Target { queue, .. } in &targets {
             if self.overdue.is_behind_another(queue, key)
                 || !admission::takes_turn(unit, parts, queue, body.size)
@@ -318,7 +324,7 @@ impl Scheduler {
             ..Amendment::default()
         };
         let (body, amendment) = (schedule.body(key), amend(&mut head, amendment));
-        let targets = self.admit(unit, parts, key, body, &head)?;
+        let targets = self.admit(unit, parts, key, schedule, &head)?;
 
         unit.write(Kind::Unschedule(schedule.record(key)));
         let fired = Turn { due: key.0, repeats_left: schedule.repeats_left };
