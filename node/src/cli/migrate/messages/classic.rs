@@ -29,6 +29,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const SCHEDULER_TIMEOUT: Duration = Duration::from_secs(10);
 /// For Classic to notice that a killed run has let go of a client id.
 const RELEASE_WAIT: Duration = Duration::from_secs(2);
+const HANG_UPS_MAX: u32 = 5;
 
 #[derive(clap::Args)]
 pub struct Source {
@@ -224,13 +225,18 @@ impl<'a> Classic<'a> {
 
     /// `None` if another connection has the client id.
     async fn connect(&mut self, client_id: &str) -> Result<Option<Client>, Failure> {
-        let started = Instant::now();
+        let (started, mut hang_ups) = (Instant::now(), 0);
         loop {
             let connecting =
                 async { Client::connect(self.dial().await?, self.source.login(Some(client_id))).await };
             match connecting.await {
                 Ok(client) => return Ok(Some(client)),
                 Err(ClientError::Refused { class, .. }) if class.ends_with("InvalidClientIDException") => {}
+                // If Classic refuses a login while it is still starting the connection, it may hang up without an answer.
+                Err(ClientError::Closed) if hang_ups < HANG_UPS_MAX => {
+                    hang_ups += 1;
+                    continue;
+                }
                 Err(error) => return Err(self.failure(error)),
             }
             if started.elapsed() > RELEASE_WAIT || self.in_use.contains(client_id) {
